@@ -1,0 +1,1 @@
+"""The supervisor, the agents, and the vocabulary that they share."""

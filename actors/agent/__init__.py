@@ -1,0 +1,1 @@
+"""An agent: its loop, models and tools, and a thin Ray actor around them."""

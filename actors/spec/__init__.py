@@ -1,0 +1,1 @@
+"""The shared vocabulary. Supervisor and agents meet only here."""

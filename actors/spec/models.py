@@ -1,0 +1,85 @@
+"""The `models:` block of team.yaml."""
+
+from typing import Self
+
+from pydantic import NonNegativeFloat, PositiveInt, SecretStr, model_validator
+
+from shoal.actors.spec.base import Seconds, Section
+from shoal.actors.spec.chat import Usage
+from shoal.actors.spec.values import Json
+
+PROVIDERS = ("local", "openai", "anthropic")
+
+
+class ModelLimits(Section):
+    concurrent: PositiveInt | None = None
+    requests_per_minute: PositiveInt | None = None
+    tokens_per_minute: PositiveInt | None = None
+
+
+class Price(Section):
+    """USD per million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+
+
+class Timeouts(Section):
+    connect: Seconds = 10
+    first_byte: Seconds = 300
+    """Also the longest silence inside a streamed reply."""
+    total: Seconds = 900
+
+
+class ModelSpec(Section):
+    use: str
+    """`local`, `local:FILE.gguf`, `openai:NAME` or `anthropic:NAME`."""
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    context: PositiveInt | None = None
+    """Tokens that the model can hold, prompt and reply together."""
+    max_tokens: PositiveInt | None = None
+    """Per reply."""
+    options: dict[str, Json] = {}
+    """More fields for each request's body, such as `temperature`."""
+    timeouts: Timeouts = Timeouts()
+    limits: ModelLimits = ModelLimits()
+    price: Price | None = None
+    fallback: str | None = None
+    """The model that takes over when this one is down."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: object) -> object:
+        return {"use": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _names_a_model(self) -> Self:
+        if self.provider not in PROVIDERS or not (self.name or self.use == "local"):
+            raise ValueError(
+                f"'{self.use}' is not a model; write local, local:FILE.gguf, openai:NAME"
+                " or anthropic:NAME"
+            )
+        return self
+
+    @property
+    def provider(self) -> str:
+        return self.use.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.use.partition(":")[2]
+
+    @property
+    def context_tokens(self) -> int:
+        return self.context or (8192 if self.provider == "local" else 128_000)
+
+    @property
+    def reply_tokens(self) -> int:
+        return self.max_tokens or min(4096, self.context_tokens // 8)
+
+    def priced(self, usage: Usage) -> Usage:
+        if self.price is None:
+            return usage
+        cost = usage.input_tokens * self.price.input + usage.output_tokens * self.price.output
+        return Usage(usage.input_tokens, usage.output_tokens, cost / 1e6)

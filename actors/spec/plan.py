@@ -1,0 +1,47 @@
+"""A DAG of steps: written in team.yaml as a workflow, or by a model as a plan."""
+
+from functools import cached_property
+
+from pydantic import Field
+
+from shoal.actors.spec.base import Name, Section
+from shoal.actors.spec.values import Json
+
+
+class Step(Section):
+    agent: str
+    """An agent or a workflow."""
+    task: str | None = None
+    """A template for the task's text. Without it, the step gets the job's text."""
+    needs: list[str] = []
+    each: str | list[Json] | None = None
+    """A list, or an expression that gives one: the step runs once for each item."""
+    if_: str | bool = Field(default=True, alias="if")
+    """When false, the step yields null and its dependants run."""
+    on_failure: str | None = None
+    """The agent that undoes this step's side effects if the workflow fails."""
+
+
+class Plan(Section):
+    steps: dict[Name, Step] = Field(min_length=1)
+
+    @cached_property
+    def dependants(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {name: [] for name in self.steps}
+        for name, step in self.steps.items():
+            for need in dict.fromkeys(step.needs):
+                found[need].append(name)
+        return found
+
+    @cached_property
+    def final_steps(self) -> list[str]:
+        return [name for name, dependants in self.dependants.items() if not dependants]
+
+    def downstream(self, *names: str) -> set[str]:
+        """The given steps and all that depend on them."""
+        found, frontier = set(names), list(names)
+        while frontier:
+            fresh = set(self.dependants[frontier.pop()]) - found
+            found |= fresh
+            frontier += fresh
+        return found

@@ -1,0 +1,1 @@
+"""Ray Serve: the HTTP endpoints, autoscaling and start-up."""

@@ -1,0 +1,1 @@
+"""Agent Skills: the loader and the bundled library."""
