@@ -1,15 +1,111 @@
-"""The `mcpServers:` block of team.yaml."""
+"""The `mcpServers:` block of team.yaml, whose entries may come from other tools' config files."""
 
-from pydantic import SecretStr
+from typing import Annotated, Any, Literal, Self
 
-from shoal.actors.spec.base import Section
+from pydantic import BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+
+from shoal.actors.spec.base import Seconds, Section
+
+Transport = Literal["stdio", "http", "sse"]
+
+_TRANSPORTS = {
+    "local": "stdio",
+    "remote": "http",
+    "streamable-http": "http",
+    "streamable_http": "http",
+    "streamablehttp": "http",
+}
+
+
+def _spelled(value: object) -> object:
+    """YAML and JSON turn `8080` and `true` into values, but a process takes only text."""
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+_Text = Annotated[str, BeforeValidator(_spelled)]
+_Secret = Annotated[SecretStr, BeforeValidator(_spelled)]
+
+
+class ClientCredentials(Section):
+    """OAuth's grant for machines. The server's own metadata says where tokens come from."""
+
+    client_id: _Text
+    client_secret: _Secret
+    scope: str | None = None
+    issuer: str | None = None
+    """The only authorization server that may be sent the secret."""
+
+
+class Tls(Section):
+    """PEM files, relative to the team's folder."""
+
+    cert: str | None = None
+    """The client's certificate."""
+    key: str | None = None
+    """Its private key, unless `cert` holds that too."""
+    ca: str | None = None
+    """The authorities to trust, instead of the system's."""
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key and not self.cert:
+            raise ValueError("`key` needs `cert`")
+        return self
 
 
 class ServerSpec(Section):
+    model_config = ConfigDict(extra="ignore")
+
+    type: Transport = "stdio"
+    """By default `stdio` with a `command`, and `http` with a `url`."""
     command: str | None = None
-    args: list[str] = []
-    env: dict[str, SecretStr] = {}
-    url: str | None = None
-    headers: dict[str, SecretStr] = {}
+    args: list[_Text] = []
+    env: dict[str, _Secret] = {}
+    cwd: str | None = None
+    """Where the command starts, relative to the team's folder."""
+    url: str | None = Field(default=None, repr=False)
+    headers: dict[str, _Secret] = {}
+    client_credentials: ClientCredentials | None = None
+    tls: Tls | None = None
+    start_timeout: Seconds = 60
+    """For starting or connecting, which may include a download by npx or uvx."""
+    timeout: Seconds = 120
+    """The longest silence during a call. Each report of progress starts it anew."""
+    total_timeout: Seconds = 3600
+    """The longest call, whatever progress it reports."""
     replicate: bool = False
     """Start a stdio server on each replica, instead of once for the team."""
+    disabled: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_dialect(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        entry = {key: item for key, item in value.items() if item is not None}
+        if url := entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl"):
+            entry["url"] = url
+        named = str(entry.get("type") or entry.get("transport") or ("http" if url else "stdio"))
+        entry["type"] = _TRANSPORTS.get(named.lower(), named.lower())
+        if isinstance(command := entry.get("command"), list) and command:
+            entry["command"], entry["args"] = command[0], [*command[1:], *entry.get("args", [])]
+        if isinstance(env := entry.get("env"), dict):
+            entry["env"] = {name: item for name, item in env.items() if item is not None}
+        return entry
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if self.disabled:
+            return self
+        if self.command and self.url:
+            raise ValueError("give either `command` or `url`, not both")
+        if self.type == "stdio" and not self.command:
+            raise ValueError("give the `command` that starts the server, or its `url` over http")
+        if self.type != "stdio" and not (self.url or "").startswith(("http://", "https://")):
+            raise ValueError(f"type {self.type} needs a `url` that starts with http:// or https://")
+        return self
+
+    @property
+    def shared(self) -> bool:
+        """Whether it runs once for the whole team, rather than being opened by each replica."""
+        return self.type == "stdio" and not self.replicate
