@@ -1,0 +1,75 @@
+"""Reads the YAML at the top of a SKILL.md as its author meant it, valid or not."""
+
+import re
+from typing import Any
+
+import yaml
+
+from shoal.skills.errors import SkillError
+
+MAX_CHARS = 64_000
+MAX_NESTING = 20
+MAX_ALIASES = 20
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_FIELD = re.compile(r"^([A-Za-z][\w-]*):", re.MULTILINE)
+
+
+def split(text: str) -> tuple[str, str]:
+    """Gives the frontmatter and the Markdown after it."""
+    opening = _OPENING.match(text)
+    if not opening:
+        raise SkillError("no frontmatter: start the file with ---, a name, a description and ---")
+    closing = _CLOSING.search(text, opening.end())
+    if not closing:
+        raise SkillError("the frontmatter has no closing --- line")
+    return text[opening.end() : closing.start()], text[closing.end() :].strip()
+
+
+def parse(frontmatter: str) -> dict[str, Any]:
+    """Gives the fields. Every scalar stays text, so `name: no` and `version: 1.10` survive."""
+    if len(frontmatter) > MAX_CHARS:
+        raise SkillError(f"the frontmatter is longer than {MAX_CHARS:,} characters")
+    fields = _mapping(frontmatter)
+    if fields is not None and isinstance(fields.get("description"), str):
+        return fields
+    return _field_by_field(frontmatter)
+
+
+def _field_by_field(frontmatter: str) -> dict[str, Any]:
+    """Takes as plain text each value that YAML misreads, most often for a colon in it."""
+    _, *parts = _FIELD.split(frontmatter)
+    fields = {}
+    for key, written in zip(parts[::2], parts[1::2], strict=True):
+        value = (_mapping(f"{key}:{written}") or {}).get(key)
+        misread = value is None or (key == "description" and not isinstance(value, str))
+        fields[key] = _plain(written) if misread else value
+    return fields
+
+
+def _plain(written: str) -> str:
+    text = " ".join(re.sub(r"\A *[|>][+-]? *\n", "", written).split())
+    return text[1:-1] if text.startswith(("'", '"')) and text[0] == text[-1] else text
+
+
+def _mapping(source: str) -> dict[str, Any] | None:
+    try:
+        _check_bounds(source)
+        value = yaml.load(source, yaml.CBaseLoader)
+    except yaml.YAMLError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _check_bounds(source: str) -> None:
+    """Looks at the flat stream of events, before anything recurses into the document."""
+    depth = aliases = 0
+    for event in yaml.parse(source, yaml.CBaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > MAX_NESTING:
+            raise SkillError(f"the frontmatter is nested more than {MAX_NESTING} deep")
+        if aliases > MAX_ALIASES:
+            raise SkillError(f"the frontmatter has more than {MAX_ALIASES} YAML aliases")

@@ -1,0 +1,132 @@
+"""One skill, disclosed in three stages: its description, its body, its files."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from shoal.skills import frontmatter
+from shoal.skills.errors import SkillError
+
+MAX_FILE_BYTES = 2_000_000
+MAX_FILES = 10_000
+MAX_NAME_CHARS = 200
+
+_NOT_CONTENT = re.compile(
+    r"\.git|\.venv|node_modules|__pycache__|\.DS_Store|\.shoal|\.env(\.(?!example$).*)?",
+    re.IGNORECASE,
+)
+# A tool's bracketed pattern may hold spaces and commas: Bash(git add:*).
+_TOOL = re.compile(r"[^\s,()]+(?:\([^()]*\))?")
+
+
+def is_content(name: str) -> bool:
+    """False for what tools leave in a folder, and for files that hold secrets."""
+    return not _NOT_CONTENT.fullmatch(name)
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    namespace: str
+    description: str
+    file: Path
+    """Its SKILL.md."""
+    allowed_tools: tuple[str, ...] = ()
+    """What the author asks to have approved in advance. It grants nothing."""
+
+    @classmethod
+    def load(cls, file: Path, namespace: str) -> "Skill":
+        header, _ = frontmatter.split(_text(file.parent, file.name))
+        fields = frontmatter.parse(header)
+        description = _one_line(fields.get("description"))
+        if not description:
+            raise SkillError("no description: add one that says when to use the skill")
+        name = _one_line(fields.get("name")) or file.parent.name
+        if len(name) > MAX_NAME_CHARS:
+            raise SkillError(f"the name is longer than {MAX_NAME_CHARS} characters")
+        tools = _tools(fields.get("allowed-tools"))
+        return cls(name.replace("/", "-"), namespace, description, file, tools)
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def body(self) -> str:
+        """The instructions: SKILL.md without its frontmatter."""
+        return frontmatter.split(self.read(self.file.name))[1]
+
+    def files(self) -> list[str]:
+        """The other files that it carries, as sorted paths for `read`."""
+        found = []
+        for parent, folders, names in os.walk(self.folder):
+            folders[:] = filter(is_content, folders)
+            for file in (Path(parent, name) for name in names):
+                if file != self.file and _belongs(file, self.folder) and file.is_file():
+                    found.append(file.relative_to(self.folder).as_posix())
+            if len(found) > MAX_FILES:
+                raise SkillError(f"skill {self.name!r} has more than {MAX_FILES:,} files")
+        return sorted(found)
+
+    def read(self, path: str) -> str:
+        """The text of one of its files. No path or link leads out of the folder."""
+        return _text(self.folder, path)
+
+    def version(self) -> str:
+        """A digest of every file's path and bytes, the same wherever the folder lies."""
+        digest = hashlib.sha256()
+        for path in (self.file.name, *self.files()):
+            with _reading(path), _locate(self.folder, path).open("rb") as content:
+                digest.update(os.fsencode(path) + b"\0")
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+        return digest.hexdigest()[:16]
+
+
+def _one_line(value: object) -> str:
+    return " ".join(value.split()) if isinstance(value, str) else ""
+
+
+def _tools(value: object) -> tuple[str, ...]:
+    entries = value if isinstance(value, list) else [value]
+    return tuple(tool for entry in entries for tool in _TOOL.findall(_one_line(entry)))
+
+
+def _belongs(file: Path, folder: Path) -> bool:
+    real, home = Path(os.path.realpath(file)), os.path.realpath(folder)
+    return real.is_relative_to(home) and all(map(is_content, real.relative_to(home).parts))
+
+
+def _locate(folder: Path, path: str) -> Path:
+    file = folder / path
+    if not _belongs(file, folder):
+        raise SkillError(f"{path!r} leads outside the skill's own files")
+    if not file.is_file():
+        raise SkillError(f"the skill has no file {path!r}")
+    return file
+
+
+def _text(folder: Path, path: str) -> str:
+    with _reading(path):
+        file = _locate(folder, path)
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise SkillError(f"{path!r} is larger than {MAX_FILE_BYTES:,} bytes")
+        return file.read_text(encoding="utf-8-sig")
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise SkillError(f"{path!r} is not UTF-8 text") from error
+    except OSError as error:
+        raise SkillError(f"cannot read {path!r}: {error.strerror}") from error
+    except ValueError as error:
+        raise SkillError(f"{path!r} is not a valid path") from error
