@@ -1,0 +1,5 @@
+"""Reads team.yaml into a Team, or says where it is wrong."""
+
+from shoal.actors.spec.loading.team_file import load_team, team_variables
+
+__all__ = ["load_team", "team_variables"]

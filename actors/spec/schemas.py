@@ -1,0 +1,118 @@
+"""JSON Schema: checking values against the ones users write, and the one for team.yaml."""
+
+import reprlib
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
+from jsonschema.validators import validator_for
+from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
+from pydantic_core import from_json, to_json
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012, specification_with
+
+from shoal.actors.spec.team import Team
+from shoal.actors.spec.values import Json
+
+_MAX_MESSAGE_CHARS = 300
+_ERRORS_COMPARED = 20
+_VARIABLE = {"type": "string", "pattern": r"\$\{.+\}"}
+
+
+def schema_errors(schema: dict[str, Json], value: Json) -> str | None:
+    """What is wrong with the value, in one short line, or None if it fits the schema."""
+    try:
+        error = best_match(islice(_validator(to_json(schema)).iter_errors(value), _ERRORS_COMPARED))
+    except SchemaError as mistake:
+        return f"the schema is invalid: {_describe(mistake)}"
+    except Unresolvable as mistake:
+        return _dangling(mistake.ref)
+    except RecursionError:
+        return "the value is nested too deeply, or the schema's $ref leads back to itself"
+    return None if error is None else _describe(error)
+
+
+def schema_mistake(schema: dict[str, Json]) -> tuple[tuple[str | int, ...], str] | None:
+    """Where the schema itself is wrong and how, or None if it is sound."""
+    try:
+        validator = _validator(to_json(schema))
+    except SchemaError as error:
+        return tuple(error.absolute_path), f"invalid JSON Schema: {_message(error)}"
+    dialect = specification_with(validator.META_SCHEMA["$schema"], default=DRAFT202012)
+    root = dialect.create_resource(schema)
+    pending = [(root, METASCHEMAS.resolver_with_root(root))]
+    while pending:
+        part, resolver = pending.pop()
+        if isinstance(part.contents, dict) and (ref := part.contents.get("$ref")):
+            try:
+                resolver.lookup(ref)
+            except (Unresolvable, ValueError):
+                return (), _dangling(ref)
+        pending += [(inner, resolver.in_subresource(inner)) for inner in part.subresources()]
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _validator(encoded: bytes) -> Validator:
+    schema = from_json(encoded)
+    dialect: type[Validator] = Draft202012Validator
+    if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
+        dialect = validator_for(schema, default=dialect)
+    dialect.check_schema(schema)
+    # Without a registry of its own, jsonschema downloads any $ref that it does not know.
+    return dialect(schema, registry=Registry())
+
+
+def _dangling(ref: str) -> str:
+    return f"$ref '{ref}' is not in the schema, and nothing is fetched; put it under $defs"
+
+
+def _describe(error: ValidationError | SchemaError) -> str:
+    path = error.json_path.removeprefix("$").removeprefix(".")[:_MAX_MESSAGE_CHARS]
+    return f"{path}: {_message(error)}" if path else _message(error)
+
+
+def _message(error: ValidationError | SchemaError) -> str:
+    brief = error.message.replace(repr(error.instance), reprlib.repr(error.instance), 1)
+    return brief[:_MAX_MESSAGE_CHARS]
+
+
+def team_schema() -> dict[str, Json]:
+    """The JSON Schema of team.yaml as people write it, for editors."""
+    schema = Team.model_json_schema()
+    del schema["properties"]["folder"]
+    schema["required"].remove("name")
+    schema = _as_written(schema)
+    keys, sections = schema["properties"], schema["$defs"]
+    keys["mcpServers"] = {"anyOf": [keys["mcpServers"], {"type": "string"}]}
+    model = sections["ModelSpec"]
+    sections["ModelSpec"] = {"anyOf": [model, model["properties"]["use"]]}
+    return {"$schema": Draft202012Validator.META_SCHEMA["$id"], **schema, "title": "team.yaml"}
+
+
+def _as_written(schema: Any) -> Any:
+    """Widens a schema by what the loader accepts: variables anywhere, and numbers as text."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    for key in schema.keys() & {"$defs", "properties", "patternProperties"}:
+        schema[key] = {name: _as_written(inner) for name, inner in schema[key].items()}
+    for key in schema.keys() & {"items", "additionalProperties"}:
+        schema[key] = _as_written(schema[key])
+    if "anyOf" in schema:
+        schema["anyOf"] = [_as_written(option) for option in schema["anyOf"]]
+    if "patternProperties" in schema:
+        # Patterns are left to the loader: an editor's \w knows only ASCII.
+        [schema["additionalProperties"]] = schema.pop("patternProperties").values()
+    kind = schema.get("type")
+    if kind in ("integer", "number", "boolean") or schema.keys() & {"enum", "const"}:
+        notes = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+        return {**notes, "anyOf": [schema, _VARIABLE]}
+    if kind == "string":
+        schema.pop("pattern", None)
+        schema["type"] = ["string", "number", "boolean"]
+    return schema
