@@ -27,13 +27,13 @@ _Secret = Annotated[SecretStr, BeforeValidator(_spelled)]
 
 
 class ClientCredentials(Section):
-    """OAuth's grant for machines. The server's own metadata says where tokens come from."""
+    """OAuth's grant for machines."""
 
+    issuer: str
+    """The authorization server's URL. The secret goes nowhere else, whatever the server says."""
     client_id: _Text
     client_secret: _Secret
-    scope: str | None = None
-    issuer: str | None = None
-    """The only authorization server that may be sent the secret."""
+    scopes: list[str] = []
 
 
 class Tls(Section):

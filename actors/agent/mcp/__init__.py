@@ -1,0 +1,1 @@
+"""The MCP client. Only `types` can be imported without loading the mcp library."""
