@@ -1,0 +1,221 @@
+"""What providers share: one request through an official client, and all that can go wrong.
+
+Bodies go in and come out as bytes. The clients' typed methods walk every message and build a model
+of every event, which costs several times as much as the rest of a call.
+"""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+import aiohttp
+import httpx2
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from shoal.actors.agent.models.errors import broken_connection, late_rejection, rejection
+from shoal.actors.agent.models.history import with_distinct_ids
+from shoal.actors.agent.models.schemas import Schema
+from shoal.actors.spec.chat import Prompt, Reply
+from shoal.actors.spec.failure import Cause, Failure, ShoalError
+from shoal.actors.spec.models import ModelSpec
+from shoal.actors.spec.values import MAX_VALUE_BYTES, Json, digest
+
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+_MAX_REFUSED_SCHEMAS = 1024
+
+
+class Reader(Protocol):
+    """Gathers one reply."""
+
+    finished: bool
+
+    def read_whole(self, body: Json) -> str:
+        """Takes a reply that was not streamed, and returns its text."""
+
+    def read_event(self, event: Json) -> str:
+        """Takes one event of a stream, and returns the text that it adds."""
+
+    def reply(self) -> Reply: ...
+
+
+class RemoteModel(ABC):
+    sdk: Any
+    """The official client's module. Both have the same shape and share no base class."""
+    variable_prefix: str
+    path: str
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self._refused_schemas: set[str] = set()
+        url = spec.base_url or os.environ.get(f"{self.variable_prefix}_BASE_URL")
+        host = _host_of(url, spec) if url else None
+        self._key = self._find_key()
+        timeouts = spec.timeouts
+        timeout = httpx2.Timeout(
+            timeouts.first_byte, connect=timeouts.connect, pool=timeouts.connect
+        )
+        self.client = self.open_client(
+            api_key=self._key or "unused",  # Given none, a client looks in the environment.
+            base_url=url or None,
+            max_retries=0,
+            timeout=timeout,
+            http_client=self.sdk.DefaultAioHttpClient(
+                # The scheduler limits calls, so the pool does not (0). Self-hosted servers
+                # commonly close a connection after five idle seconds.
+                limits=httpx2.Limits(max_connections=0, keepalive_expiry=4 if url else 30),
+                follow_redirects=False,
+                trust_env=host not in ("localhost", "127.0.0.1", "::1"),  # No proxy for these.
+            ),
+        )
+        self._options = {"headers": self._private_headers() if spec.base_url else {}}
+
+    @abstractmethod
+    def open_client(self, **settings: Any) -> Any: ...
+
+    @abstractmethod
+    def body(self, prompt: Prompt, stream: bool) -> dict[str, Json]:
+        """The request, with `spec.options` and without `prompt.schema`."""
+
+    @abstractmethod
+    def schema_fields(self, schema: Schema) -> dict[str, Json]:
+        """What makes the service enforce the schema; nothing if it is known not to take it."""
+
+    @abstractmethod
+    def reader(self) -> Reader: ...
+
+    async def complete(
+        self, prompt: Prompt, on_delta: Callable[[str], None] | None = None
+    ) -> Reply:
+        try:
+            async with asyncio.timeout(self.spec.timeouts.total):
+                return with_distinct_ids(await self._ask(prompt, on_delta), prompt)
+        except self.sdk.APIStatusError as error:
+            response = error.response
+            failure = rejection(response.status_code, response.headers, response.text)
+        except (self.sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
+            failure = broken_connection(error)
+        except TimeoutError:
+            failure = Failure(Cause.INTERRUPTED, "did not finish within `timeouts.total`")
+        except PydanticSerializationError as error:
+            failure = Failure(Cause.INVALID, f"cannot be sent this prompt: {error}")
+        raise self._error(failure)
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    async def _ask(self, prompt: Prompt, on_delta: Callable[[str], None] | None) -> Reply:
+        body = self.body(prompt, stream=on_delta is not None)
+        # A server that enforces a schema can no longer call a tool.
+        schema = None if prompt.tools else prompt.schema
+        fields = self.schema_fields(schema) if schema else {}
+        if not fields or (name := digest(schema)) in self._refused_schemas:
+            return await self._post(body, on_delta)
+        try:
+            return await self._post(body | fields, on_delta)
+        except self.sdk.APIStatusError as error:
+            if rejection(error.status_code, {}, error.response.text).cause is not Cause.INVALID:
+                raise
+        # Which schemas a server takes depends on its version and model; only asking tells.
+        reply = await self._post(body, on_delta)
+        if len(self._refused_schemas) >= _MAX_REFUSED_SCHEMAS:
+            self._refused_schemas.pop()
+        self._refused_schemas.add(name)
+        return reply
+
+    async def _post(self, body: Json, on_delta: Callable[[str], None] | None) -> Reply:
+        response: httpx2.Response = await self.client.post(
+            self.path,
+            cast_to=httpx2.Response,
+            content=to_json(body, inf_nan_mode="null"),
+            options=self._options,
+            stream=True,
+        )
+        reader = self.reader()
+        streamed = "event-stream" in response.headers.get("content-type", "")
+        unread = bytearray()
+        try:
+            async for chunk in response.aiter_bytes():
+                unread += chunk
+                if len(unread) > MAX_VALUE_BYTES:
+                    raise self._error(Failure(Cause.FAILED, "sent a reply too large to keep"))
+                if streamed and b"\n" in chunk:
+                    *lines, unread = unread.split(b"\n")
+                    self._read_lines(reader, lines, on_delta)
+        finally:
+            await response.aclose()
+        if not streamed:
+            if (text := self._read(reader.read_whole, unread)) and on_delta:
+                on_delta(text)
+        elif unread.rstrip().endswith(b"}"):
+            self._read_lines(reader, [unread], on_delta)
+        if not reader.finished:
+            raise self._error(Failure(Cause.INTERRUPTED, "ended its reply early"))
+        try:
+            return reader.reply()
+        except _MALFORMED as error:
+            raise self._unreadable(error) from None
+
+    def _read_lines(
+        self, reader: Reader, lines: list[bytearray], on_delta: Callable[[str], None] | None
+    ) -> None:
+        """In both protocols an event is one `data:` line, whose JSON also names its type."""
+        text = "".join(
+            self._read(reader.read_event, data)
+            for line in lines
+            if line.startswith(b"data:") and (data := line[5:].strip()) and data != b"[DONE]"
+        )
+        if text and on_delta:
+            on_delta(text)
+
+    def _read(self, read: Callable[[Json], str], encoded: bytearray) -> str:
+        try:
+            data = from_json(encoded, allow_inf_nan=False)
+            if error := data.get("error"):
+                raise self._error(late_rejection(error))
+            return read(data)
+        except _MALFORMED as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> ShoalError:
+        if "EOF while parsing" in str(error):
+            return self._error(Failure(Cause.INTERRUPTED, "ended its reply early"))
+        said = f"sent a reply that is not in {self.spec.provider}'s format; check `base_url`"
+        return self._error(Failure(Cause.FAILED, f"{said} ({type(error).__name__}: {error})"))
+
+    def _error(self, failure: Failure) -> ShoalError:
+        said = failure.message.replace(self._key, "[key]") if self._key else failure.message
+        return ShoalError(f"The model {self.spec.use} {said}", failure.cause, failure.retry_after)
+
+    def _find_key(self) -> str:
+        variable = f"{self.variable_prefix}_API_KEY"
+        key = self.spec.api_key.get_secret_value().strip() if self.spec.api_key else ""
+        if not key and not self.spec.base_url:
+            key = os.environ.get(variable, "").strip()
+            if not key:
+                advice = f"needs a key: set {variable}, or `api_key` in team.yaml"
+                raise ShoalError(f"The model {self.spec.use} {advice}.", Cause.INVALID)
+        if not (key.isascii() and key.isprintable()):
+            problem = "holds a character that no key has; copy it again"
+            raise ShoalError(f"The key for {self.spec.use} {problem}.", Cause.INVALID)
+        return key
+
+    def _private_headers(self) -> dict[str, object]:
+        """Keeps from another server all that the environment holds for the provider's own."""
+        lines = os.environ.get(f"{self.variable_prefix}_CUSTOM_HEADERS", "").split("\n")
+        names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+        omitted = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], self.sdk.omit)
+        return omitted | {"Authorization": f"Bearer {self._key}" if self._key else self.sdk.omit}
+
+
+def _host_of(url: str, spec: ModelSpec) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return httpx2.URL(url).host
+    except (ValueError, httpx2.InvalidURL):
+        pass
+    advice = "must be a URL such as http://localhost:8000/v1"
+    raise ShoalError(f"The `base_url` of {spec.use} {advice}.", Cause.INVALID)
