@@ -62,16 +62,12 @@ def team_problems(team: Team) -> Iterator[Problem]:
     yield from _workflow_problems(team, offerings)
     yield from _schema_problems(team)
     if team.limits.cost_per_job is not None:
-        yield from _unpriced_models(team)
-
-
-def fallback_chain(team: Team, model: str | None) -> list[str]:
-    """The model and each one that may take over from it."""
-    chain: list[str] = []
-    while model is not None and model in team.models and model not in chain:
-        chain.append(model)
-        model = team.models[model].fallback
-    return chain
+        for name in team.unpriced_models():
+            yield Problem(
+                ("models", name),
+                "limits.cost_per_job needs this model's price;"
+                " add `price: {input: ..., output: ...}` in USD per million tokens",
+            )
 
 
 def _step_problems(step: Step, plan: Plan, agents: Collection[str]) -> Iterator[Problem]:
@@ -160,18 +156,6 @@ def _schema_problems(team: Team) -> Iterator[Problem]:
                 if schema is not None and (mistake := schema_mistake(schema)):
                     path, message = mistake
                     yield Problem((section, name, key, *path), message)
-
-
-def _unpriced_models(team: Team) -> Iterator[Problem]:
-    named = {agent.model for agent in team.agents.values()}
-    used = {name for first in named for name in fallback_chain(team, first)}
-    for name, model in team.models.items():
-        if name in used and model.price is None and model.provider != "local":
-            yield Problem(
-                ("models", name),
-                "limits.cost_per_job needs this model's price;"
-                " add `price: {input: ..., output: ...}` in USD per million tokens",
-            )
 
 
 def _fallback_loops(section: str, fallbacks: Mapping[str, str | None]) -> Iterator[Problem]:

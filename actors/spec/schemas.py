@@ -1,6 +1,7 @@
 """JSON Schema: checking values against the ones users write, and the one for team.yaml."""
 
 import reprlib
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -39,9 +40,15 @@ def schema_errors(schema: dict[str, Json], value: Json) -> str | None:
 def schema_mistake(schema: dict[str, Json]) -> tuple[tuple[str | int, ...], str] | None:
     """Where the schema itself is wrong and how, or None if it is sound."""
     try:
-        validator = _validator(to_json(schema))
+        ref = next(_dangling_refs(schema, _validator(to_json(schema))), None)
     except SchemaError as error:
         return tuple(error.absolute_path), f"invalid JSON Schema: {_message(error)}"
+    except ValueError as error:
+        return (), f"invalid JSON Schema: a $schema, $id or $ref is malformed: {error}"
+    return None if ref is None else ((), _dangling(ref))
+
+
+def _dangling_refs(schema: dict[str, Json], validator: Validator) -> Iterator[str]:
     dialect = specification_with(validator.META_SCHEMA["$schema"], default=DRAFT202012)
     root = dialect.create_resource(schema)
     pending = [(root, METASCHEMAS.resolver_with_root(root))]
@@ -49,11 +56,11 @@ def schema_mistake(schema: dict[str, Json]) -> tuple[tuple[str | int, ...], str]
         part, resolver = pending.pop()
         if isinstance(part.contents, dict) and (ref := part.contents.get("$ref")):
             try:
-                resolver.lookup(ref)
-            except (Unresolvable, ValueError):
-                return (), _dangling(ref)
+                if not isinstance(resolver.lookup(ref).contents, dict | bool):
+                    yield ref
+            except Unresolvable:
+                yield ref
         pending += [(inner, resolver.in_subresource(inner)) for inner in part.subresources()]
-    return None
 
 
 @lru_cache(maxsize=1024)

@@ -12,12 +12,11 @@ import jsonc  # type: ignore[import-untyped]
 
 from shoal.actors.spec.checks import Problem, unknown
 from shoal.actors.spec.loading.shapes import team_shape
-from shoal.actors.spec.loading.source import MAX_DEPTH, Node, read_text, refusal
+from shoal.actors.spec.loading.source import MAX_DEPTH, TOO_DEEP, Node, read_text, refusal
 from shoal.actors.spec.loading.variables import escaped
 from shoal.actors.spec.values import Json
 
 _STRING = re.compile(r'"(?:\\.|[^"\\])*"')
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def read_servers(file: Path, team_folder: Path) -> tuple[Node, dict[str, str]]:
@@ -97,13 +96,13 @@ class _Reader:
         except json.JSONDecodeError as error:
             raise refusal(self._file, self._line_of(error), f"invalid JSON: {error.msg}") from None
         except RecursionError:
-            raise refusal(self._file, 1, _TOO_DEEP) from None
+            raise refusal(self._file, 1, TOO_DEEP) from None
         return self._node(data, 0)
 
     def _node(self, data: Json, depth: int) -> Node:
         line = self._line
         if depth > MAX_DEPTH:
-            raise refusal(self._file, line, _TOO_DEEP)
+            raise refusal(self._file, line, TOO_DEEP)
         if isinstance(data, tuple):
             return Node(self._entries(data, depth), self._file, line)
         if isinstance(data, list):

@@ -8,6 +8,7 @@ from shoal.actors.spec.failure import Cause, ShoalError
 
 MAX_FILE_BYTES = 8 * 2**20
 MAX_DEPTH = 64
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from shoal.actors.spec.base import Section
-from shoal.actors.spec.checks import KeyPath, Problem, fallback_chain, team_problems, unknown
+from shoal.actors.spec.checks import KeyPath, Problem, team_problems, unknown
 from shoal.actors.spec.failure import MAX_MESSAGE_CHARS, Cause, ShoalError
 from shoal.actors.spec.loading.mcp_file import (
     editor_builtins,
@@ -23,7 +23,7 @@ from shoal.actors.spec.loading.validation import MAX_PROBLEMS, validate
 from shoal.actors.spec.loading.variables import conceal, load_env, read_env
 from shoal.actors.spec.loading.yaml_file import read_yaml
 from shoal.actors.spec.models import ModelSpec
-from shoal.actors.spec.team import Team
+from shoal.actors.spec.team import Agent, Team
 from shoal.actors.spec.values import Json
 
 _MAX_LINE_CHARS = 1000
@@ -141,7 +141,7 @@ def _with_default(team: Team, choice: str) -> Team:
             raise ShoalError(message, Cause.INVALID) from None
         return team.model_copy(update={"models": team.models | {"default": chosen}})
     chosen = team.models[choice]
-    if "default" in fallback_chain(team, choice):
+    if "default" in team.models_of(Agent(description=choice, model=choice)):
         chosen = chosen.model_copy(update={"fallback": None})
     # Under two names, one model would get its rate limits twice.
     models = _repointed(team.models | {"default": chosen}, "fallback", choice)

@@ -19,7 +19,7 @@ def validate(data: dict[str, Json], folder: Path) -> tuple[Team | None, list[Pro
     """The team and its problems. With problems, the team is what remains without those keys."""
     problems = []
     if "folder" in data:
-        problems.append(_unknown_key(("folder",), data["folder"]))
+        problems.append(_unknown_key(("folder",)))
     data["folder"] = folder
     try:
         return Team.model_validate(data, by_name=False), problems
@@ -36,7 +36,7 @@ def validate(data: dict[str, Json], folder: Path) -> tuple[Team | None, list[Pro
 def _problem(error: ErrorDetails, data: Json) -> Problem:
     path, kind = _written_part(error["loc"], data), error["type"]
     if kind == "extra_forbidden":
-        return _unknown_key(path, error["input"])
+        return _unknown_key(path)
     if kind == "missing":
         return Problem((*path, error["loc"][-1]), "this key is required")
     if error["loc"][-1:] == ("[key]",) or path == ("name",):
@@ -48,15 +48,8 @@ def _problem(error: ErrorDetails, data: Json) -> Problem:
     return Problem(path, re.sub("^Input", "it", error["msg"].removeprefix("Value error, ")))
 
 
-def _unknown_key(path: KeyPath, value: Json) -> Problem:
-    parent, key = path[:-1], str(path[-1])
-    # In `{api_key:SECRET}` the whole of it is the key.
-    name, *joined = re.split("[:=]", key, maxsplit=1)
-    if joined:
-        return Problem(parent, f"write `{name}: ...`, with a colon and a space after the key")
-    if value is None and " " in key:
-        return Problem(parent, "inside {...} a comma ends the text; put the text in quotes")
-    return Problem(path, unknown("key", key, team_shape().at(parent).keys))
+def _unknown_key(path: KeyPath) -> Problem:
+    return Problem(path, unknown("key", str(path[-1]), team_shape().at(path[:-1]).keys))
 
 
 def _written_part(location: KeyPath, data: Json) -> KeyPath:

@@ -84,5 +84,7 @@ def conceal(message: str, names: Iterable[str]) -> str:
     """The message with the values of these variables replaced by their names."""
     for name in sorted(names, key=lambda name: -len(os.environ.get(name, ""))):
         if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
-            message = message.replace(value, f"${{{name}}}")
+            # A message may quote just the start of a value, or a shortened one.
+            quoted_start = f"(?<=['\"]){re.escape(value[:_SHORTEST_SECRET])}[^'\"]*"
+            message = re.sub(f"{re.escape(value)}|{quoted_start}", f"${{{name}}}", message)
     return message

@@ -9,7 +9,14 @@ from typing import Any
 import yaml
 
 from shoal.actors.spec.checks import KeyPath, Problem
-from shoal.actors.spec.loading.source import MAX_DEPTH, MAX_FILE_BYTES, Node, read_text, refusal
+from shoal.actors.spec.loading.source import (
+    MAX_DEPTH,
+    MAX_FILE_BYTES,
+    TOO_DEEP,
+    Node,
+    read_text,
+    refusal,
+)
 
 MAX_VALUES = 500_000
 
@@ -19,6 +26,7 @@ _VARIABLE = re.compile(r"\$\{([\w:/.-]+)\}")
 _MASKED = "$\ufdd0\\1\ufdd1"
 _UNMASK = str.maketrans("\ufdd0\ufdd1", "{}")
 _NUMBER_SIGN = re.compile(r" #\d")  # as in "Fix bug #12"
+_ODD_SPACE = re.compile(r"^ *(?:[\w-]+:)?[\xa0\u3000]|^ *[\w-]+\uff1a")
 _QUOTE_IT = "put the text in quotes"
 
 
@@ -43,8 +51,13 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int,
     )
     if re.match(r" *\t", lines[found - 1]):
         return found, "the line is indented with a tab; YAML allows only spaces"
+    for line in (found, began, max(found - 1, 1)):
+        if _ODD_SPACE.search(lines[line - 1]):
+            return line, "the line has a no-break or wide space, or a wide colon; retype it"
     if "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
         return found, "a backslash in double quotes starts an escape; use single quotes"
+    if "nesting depth" in str(error.problem):
+        return found, TOO_DEEP
     if "simple key" in str(error.context):
         return began, "expected `key: value`, with a space after the colon"
     context = f" ({error.context} from line {began})" if error.context and began != found else ""
@@ -52,6 +65,13 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int,
         f"invalid YAML: {error.problem}{context}; check the indentation and brackets, and"
         " quote text that holds ': ' or starts with a symbol"
     )
+
+
+def _not_a_key(text: str) -> str | None:
+    """Inside {...}, stray text becomes a key with no value. It may be a secret."""
+    if joined := re.match(r"(\w+)[:=]", text):
+        return f"write `{joined[1]}: ...`, with a colon and a space after the key"
+    return f"inside {{...}} a comma ends the text; {_QUOTE_IT}" if " " in text else None
 
 
 class _Reader:
@@ -115,7 +135,9 @@ class _Reader:
             key = event.value.translate(_UNMASK)
             self._count(len(path), line, key)
             node = replace(self._node(next(self._events), (*path, key)), line=line)
-            if entries.setdefault(key, node) is not node:
+            if node.bare and not node.value and (advice := _not_a_key(key)):
+                self.mistakes.append((line, Problem(path, advice)))
+            elif entries.setdefault(key, node) is not node:
                 message = f"the key is already on line {entries[key].line}; keep one of them"
                 self.mistakes.append((line, Problem((*path, key), message)))
         if merged := entries.pop("<<", None):
@@ -141,7 +163,7 @@ class _Reader:
         self._values += 1
         self._characters += len(text)
         if depth > MAX_DEPTH:
-            raise refusal(self._file, line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise refusal(self._file, line, TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_FILE_BYTES:
             raise refusal(
                 self._file,
