@@ -28,7 +28,8 @@ def within_cap(answer: Answer, cap: int | None) -> tuple[Answer, int]:
         tokens = max(1, -(-size // BYTES_PER_TOKEN))
     if cap is None or tokens <= cap:
         return answer, tokens
-    room, kept = size * cap // tokens, []
+    room = cap * BYTES_PER_TOKEN if answer.output_tokens is None else size * cap // tokens
+    kept = []
     for part in parts:
         kept.append(part.encode()[: max(room, 0)].decode(errors="ignore"))
         room -= len(part.encode())

@@ -25,7 +25,7 @@ _FIELDS_OF_ROLE = {
     "user": _PLAIN,
     "tool": _PLAIN | {"tool_call_id"},
     "assistant": _PLAIN
-    | wire.names("tool_calls refusal audio annotations function_call reasoning_content"),
+    | wire.names("tool_calls refusal audio annotations function_call parsed reasoning_content"),
 }
 
 

@@ -1,7 +1,7 @@
 """What providers share: one request through an official client, and all that can go wrong.
 
-Bodies go in and come out as bytes. The clients' typed methods walk every message and build a model
-of every event, which costs several times as much as the rest of a call.
+The client supplies the address, headers and transport, once. Bodies go in and come out as bytes,
+because its typed methods walk every message, rebuild every header and make a model of every event.
 """
 
 import asyncio
@@ -25,6 +25,7 @@ from shoal.actors.spec.values import MAX_VALUE_BYTES, Json, digest
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 _MAX_REFUSED_SCHEMAS = 1024
+_NEUTRAL_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent", "anthropic-version")
 
 
 class Reader(Protocol):
@@ -53,24 +54,24 @@ class RemoteModel(ABC):
         url = spec.base_url or os.environ.get(f"{self.variable_prefix}_BASE_URL")
         host = _host_of(url, spec) if url else None
         self._key = self._find_key()
-        timeouts = spec.timeouts
-        timeout = httpx2.Timeout(
-            timeouts.first_byte, connect=timeouts.connect, pool=timeouts.connect
+        self._http: httpx2.AsyncClient = self.sdk.DefaultAioHttpClient(
+            # The scheduler limits calls, so the pool does not (0). Self-hosted servers commonly
+            # close a connection after five idle seconds.
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4 if url else 30),
+            follow_redirects=False,
+            trust_env=host not in ("localhost", "127.0.0.1", "::1"),  # No proxy for these.
         )
         self.client = self.open_client(
             api_key=self._key or "unused",  # Given none, a client looks in the environment.
             base_url=url or None,
             max_retries=0,
-            timeout=timeout,
-            http_client=self.sdk.DefaultAioHttpClient(
-                # The scheduler limits calls, so the pool does not (0). Self-hosted servers
-                # commonly close a connection after five idle seconds.
-                limits=httpx2.Limits(max_connections=0, keepalive_expiry=4 if url else 30),
-                follow_redirects=False,
-                trust_env=host not in ("localhost", "127.0.0.1", "::1"),  # No proxy for these.
-            ),
+            http_client=self._http,
         )
-        self._options = {"headers": self._private_headers() if spec.base_url else {}}
+        base = httpx2.URL(url) if url else self.client.base_url
+        self._url = base.copy_with(path=base.path.rstrip("/") + self.path)
+        self._headers = self._find_headers()
+        connect = spec.timeouts.connect
+        self._timeouts = {"connect": connect, "pool": connect, "read": spec.timeouts.first_byte}
 
     @abstractmethod
     def open_client(self, **settings: Any) -> Any: ...
@@ -92,10 +93,7 @@ class RemoteModel(ABC):
         try:
             async with asyncio.timeout(self.spec.timeouts.total):
                 return with_distinct_ids(await self._ask(prompt, on_delta), prompt)
-        except self.sdk.APIStatusError as error:
-            response = error.response
-            failure = rejection(response.status_code, response.headers, response.text)
-        except (self.sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
+        except (httpx2.HTTPError, aiohttp.ClientError) as error:
             failure = broken_connection(error)
         except TimeoutError:
             failure = Failure(Cause.INTERRUPTED, "did not finish within `timeouts.total`")
@@ -115,8 +113,8 @@ class RemoteModel(ABC):
             return await self._post(body, on_delta)
         try:
             return await self._post(body | fields, on_delta)
-        except self.sdk.APIStatusError as error:
-            if rejection(error.status_code, {}, error.response.text).cause is not Cause.INVALID:
+        except ShoalError as error:
+            if error.cause is not Cause.INVALID:
                 raise
         # Which schemas a server takes depends on its version and model; only asking tells.
         reply = await self._post(body, on_delta)
@@ -126,16 +124,13 @@ class RemoteModel(ABC):
         return reply
 
     async def _post(self, body: Json, on_delta: Callable[[str], None] | None) -> Reply:
-        response: httpx2.Response = await self.client.post(
-            self.path,
-            cast_to=httpx2.Response,
-            content=to_json(body, inf_nan_mode="null"),
-            options=self._options,
-            stream=True,
+        content, extensions = to_json(body, inf_nan_mode="null"), {"timeout": self._timeouts}
+        request = httpx2.Request(
+            "POST", self._url, headers=self._headers, content=content, extensions=extensions
         )
-        reader = self.reader()
-        streamed = "event-stream" in response.headers.get("content-type", "")
-        unread = bytearray()
+        response = await self._http.send(request, stream=True)
+        reader, unread, accepted = self.reader(), bytearray(), response.is_success
+        streamed = accepted and "event-stream" in response.headers.get("content-type", "")
         try:
             async for chunk in response.aiter_bytes():
                 unread += chunk
@@ -146,6 +141,9 @@ class RemoteModel(ABC):
                     self._read_lines(reader, lines, on_delta)
         finally:
             await response.aclose()
+        if not accepted:
+            said = unread.decode(errors="replace")
+            raise self._error(rejection(response.status_code, response.headers, said))
         if not streamed:
             if (text := self._read(reader.read_whole, unread)) and on_delta:
                 on_delta(text)
@@ -202,12 +200,19 @@ class RemoteModel(ABC):
             raise ShoalError(f"The key for {self.spec.use} {problem}.", Cause.INVALID)
         return key
 
-    def _private_headers(self) -> dict[str, object]:
-        """Keeps from another server all that the environment holds for the provider's own."""
-        lines = os.environ.get(f"{self.variable_prefix}_CUSTOM_HEADERS", "").split("\n")
-        names = [line.partition(":")[0].strip() for line in lines if ":" in line]
-        omitted = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], self.sdk.omit)
-        return omitted | {"Authorization": f"Bearer {self._key}" if self._key else self.sdk.omit}
+    def _find_headers(self) -> httpx2.Headers:
+        offered = self.client.auth_headers | self.client.default_headers
+        headers = httpx2.Headers({"Accept-Encoding": "gzip"})
+        for name, value in offered.items():
+            if isinstance(value, str):
+                headers[name] = value
+        if not self.spec.base_url:
+            return headers
+        # Another server gets nothing of what the environment holds for the provider's own.
+        neutral = {name: headers[name] for name in _NEUTRAL_HEADERS if name in headers}
+        if self._key:
+            neutral["Authorization"] = f"Bearer {self._key}"
+        return httpx2.Headers(neutral)
 
 
 def _host_of(url: str, spec: ModelSpec) -> str:
