@@ -430,6 +430,7 @@ def test_mistakes_in_a_spec_are_named(provider, monkeypatch):
     for settings, named in [
         ({}, variable),
         ({"base_url": "localhost:8000"}, "base_url"),
+        ({"base_url": "http://me:secret@localhost/v1"}, "password"),
         ({"api_key": "sk-…"}, "character"),
     ]:
         with pytest.raises(ShoalError, match=named):

@@ -74,18 +74,18 @@ class Provider(RemoteModel):
         sent: list[Json] = []
         for message in prompt.messages:
             if isinstance(message, Reply):
-                role, blocks = "assistant", self._past_reply(message)
+                role, blocks = "assistant", self.past_reply(message)
             elif isinstance(message, ToolResult):
                 role, blocks = "user", [_result(message)]
             else:
                 role, blocks = "user", [_text(message.text if message.text.strip() else _BLANK)]
             if sent and sent[-1]["role"] == role:
-                sent[-1]["content"] += blocks
+                sent[-1]["content"].extend(blocks)
             else:
-                sent.append({"role": role, "content": blocks})
+                sent.append({"role": role, "content": [*blocks]})
         return sent
 
-    def _past_reply(self, reply: Reply) -> list[Json]:
+    def translate(self, reply: Reply) -> list[Json]:
         calls = [
             {
                 "type": "tool_use",

@@ -2,8 +2,9 @@
 
 import re
 import secrets
+import weakref
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 
 from pydantic_core import from_json
 
@@ -13,6 +14,19 @@ from shoal.actors.spec.values import Json, digest
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 BROKEN_ARGUMENTS = "invalid_json"
+
+
+def remembering(translate: Callable[[Reply], Json]) -> Callable[[Reply], Json]:
+    """Translates each reply once in its life, not at every turn. Results are shared: only read."""
+    known: dict[int, Json] = {}
+
+    def translated(reply: Reply) -> Json:
+        if (found := known.get(id(reply))) is None:
+            found = known[id(reply)] = translate(reply)
+            weakref.finalize(reply, known.pop, id(reply))
+        return found
+
+    return translated
 
 
 def with_distinct_ids(reply: Reply, prompt: Prompt) -> Reply:
@@ -32,7 +46,6 @@ def portable_id(call_id: str) -> str:
     return call_id if _PORTABLE_ID.fullmatch(call_id) else digest(call_id)
 
 
-@lru_cache(maxsize=4096)
 def portable_name(name: str) -> str:
     """Models invent names, and services check those in past calls too."""
     return re.sub(r"[^\w-]", "_", name[:64], flags=re.ASCII) or "_"

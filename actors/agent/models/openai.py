@@ -91,7 +91,7 @@ class Provider(RemoteModel):
             if isinstance(message, UserMessage):
                 sent.append({"role": "user", "content": message.text})
             else:
-                sent.append(self._past_reply(message))
+                sent.append(self.past_reply(message))
         if images:
             sent.append({"role": "user", "content": images})
         return sent
@@ -108,7 +108,7 @@ class Provider(RemoteModel):
             text = f"Error: {text}"
         return {"role": "tool", "tool_call_id": self._id(result.call_id), "content": text}
 
-    def _past_reply(self, reply: Reply) -> Json:
+    def translate(self, reply: Reply) -> Json:
         sent: dict[str, Json] = {"role": "assistant", "content": reply.text}
         if reply.calls:
             sent["content"] = reply.text or None

@@ -16,7 +16,7 @@ import httpx2
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from shoal.actors.agent.models.errors import broken_connection, late_rejection, rejection
-from shoal.actors.agent.models.history import with_distinct_ids
+from shoal.actors.agent.models.history import remembering, with_distinct_ids
 from shoal.actors.agent.models.schemas import Schema
 from shoal.actors.spec.chat import Prompt, Reply
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
@@ -50,6 +50,7 @@ class RemoteModel(ABC):
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
+        self.past_reply = remembering(self.translate)
         self._refused_schemas: set[str] = set()
         url = spec.base_url or os.environ.get(f"{self.variable_prefix}_BASE_URL")
         host = _host_of(url, spec) if url else None
@@ -79,6 +80,10 @@ class RemoteModel(ABC):
     @abstractmethod
     def body(self, prompt: Prompt, stream: bool) -> dict[str, Json]:
         """The request, with `spec.options` and without `prompt.schema`."""
+
+    @abstractmethod
+    def translate(self, reply: Reply) -> Json:
+        """A past reply, whoever made it, as this provider is sent it."""
 
     @abstractmethod
     def schema_fields(self, schema: Schema) -> dict[str, Json]:
@@ -218,6 +223,9 @@ class RemoteModel(ABC):
 def _host_of(url: str, spec: ModelSpec) -> str:
     try:
         parts = urlsplit(url)
+        if parts.username is not None:
+            advice = "may hold no user or password; use `api_key`"
+            raise ShoalError(f"The `base_url` of {spec.use} {advice}.", Cause.INVALID)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return httpx2.URL(url).host
     except (ValueError, httpx2.InvalidURL):
