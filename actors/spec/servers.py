@@ -1,6 +1,7 @@
 """The `mcpServers:` block of team.yaml, whose entries may come from other tools' config files."""
 
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
@@ -99,9 +100,9 @@ class ServerSpec(Section):
             return self
         if self.command and self.url:
             raise ValueError("give either `command` or `url`, not both")
-        if self.type == "stdio" and not self.command:
+        if self.type == "stdio" and not (self.command or "").strip():
             raise ValueError("give the `command` that starts the server, or its `url` over http")
-        if self.type != "stdio" and not (self.url or "").startswith(("http://", "https://")):
+        if self.type != "stdio" and urlsplit(self.url or "").scheme not in ("http", "https"):
             raise ValueError(f"type {self.type} needs a `url` that starts with http:// or https://")
         return self
 

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -17,11 +17,11 @@ from mcp import Client
 from mcp.client.oauth import OAuthError
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.shared.exceptions import MCPError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from shoal.actors.agent.mcp import content
-from shoal.actors.agent.mcp.diagnosis import Diagnosis
+from shoal.actors.agent.mcp.diagnosis import Diagnosis, first_of
 from shoal.actors.agent.mcp.held import STATE_PREFIX, Forgotten, HeldCalls, Outcome
 from shoal.actors.agent.mcp.transports import HttpReply, http_reply, open_transport
 from shoal.actors.agent.mcp.types import McpTool
@@ -62,7 +62,7 @@ class Connection:
 
     @property
     def has_ended(self) -> bool:
-        return self._ended.is_set() and self._settled.is_set()
+        return self._ended.is_set()
 
     async def is_usable(self) -> bool:
         """Waits for the start. After a timeout, tells one slow call from a hung server."""
@@ -199,17 +199,19 @@ class Connection:
     async def _learn_from(self, error: Exception) -> None:
         if isinstance(error, SessionNotFoundError):
             self.end()
+        elif isinstance(error, ConnectionClosedError) and self._spec.type != "http":
+            self.end()  # all calls share one stream
+            await asyncio.wait([self.owner])  # for the last of its stderr
         elif isinstance(error, MCPError) and error.code == types.HEADER_MISMATCH:
             self._tools_expire = 0
-        elif self.has_ended:
-            await asyncio.wait([self.owner])  # for the last of its stderr
 
     async def _own(self, folder: Path) -> None:
         http_reply.set(reply := HttpReply())
         error: Exception = TimeoutError()
         try:
             with self._starting:
-                async with self._new_client(folder) as self.client:
+                async with AsyncExitStack() as stack:
+                    self.client = await self._open(stack, folder)
                     self._starting.deadline = math.inf
                     self._settled.set()
                     async with anyio.create_task_group() as group:
@@ -225,9 +227,20 @@ class Connection:
             self._settled.set()
             self._ended.set()
 
-    def _new_client(self, folder: Path) -> Client:
+    async def _open(self, stack: AsyncExitStack, folder: Path) -> Client:
+        try:
+            return await stack.enter_async_context(self._new_client(folder, "auto"))
+        except Exception as error:
+            if self._spec.url or not isinstance(first_of(error), ConnectionClosedError):
+                raise
+        # Some older servers exit when their first message is not their own handshake.
+        self.diagnosis.stderr.clear()
+        return await stack.enter_async_context(self._new_client(folder, "legacy"))
+
+    def _new_client(self, folder: Path, mode: str) -> Client:
         return Client(
-            open_transport(self._spec, folder, self.diagnosis.stderr, self._ended.set),
+            open_transport(self._spec, folder, self.diagnosis.stderr, self._on_hang_up),
+            mode=mode,
             client_info=types.Implementation(name="shoal", version=version("shoal")),
             elicitation_callback=self._held.elicit,
             message_handler=self._on_notice,
@@ -236,6 +249,10 @@ class Connection:
             # The call has had its effect by then; an imperfect result beats losing it.
             validate_tool_results=False,
         )
+
+    def _on_hang_up(self) -> None:
+        if self._settled.is_set():
+            self._ended.set()
 
     async def _on_notice(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):

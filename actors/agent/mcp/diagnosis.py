@@ -19,6 +19,7 @@ SHORTEST_SECRET = 4
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _TLS_ERRORS = (ssl.SSLError, ssl.SSLCertVerificationError)
+_SECRET_OPTION = re.compile(r"(?:key|token|secret|password|bearer)[ =](\S+)", re.IGNORECASE)
 _AUTHENTICATION = "authentication failed ({}). Check its `headers` or `client_credentials`."
 
 
@@ -35,10 +36,8 @@ class Diagnosis:
         return re.sub(r"://[^/\s@]+@", "://***@", text)
 
     def of_start(self, error: BaseException, reply: HttpReply) -> ShoalError:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
         verb = "started" if self._spec.type == "stdio" else "reached"
-        reason = self._why_not_started(error, reply.status)
+        reason = self._why_not_started(first_of(error), reply.status)
         return self.error(f"cannot be {verb}: {reason}", Cause.UNAVAILABLE, reply)
 
     def of_request(self, error: Exception, reply: HttpReply) -> ShoalError:
@@ -112,6 +111,10 @@ class Diagnosis:
         return f"no connection to {address} ({detail}). Check `url`, `tls` and any proxy."
 
 
+def first_of(error: BaseException) -> BaseException:
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def _stands_for_a_lost_reply(error: MCPError) -> bool:
     """The mcp library reports these in the shape of an error from the server."""
     return error.code == mcp_types.PARSE_ERROR or error.message.startswith(
@@ -131,6 +134,7 @@ def _secrets(spec: ServerSpec) -> Iterator[str]:
     values += [value.get_secret_value().rpartition(" ")[2] for value in spec.headers.values()]
     if spec.client_credentials:
         values.append(spec.client_credentials.client_secret.get_secret_value())
+    values += _SECRET_OPTION.findall(" ".join(spec.args))
     url = urlsplit(spec.url or "")
     values += [url.username or "", url.password or ""]
     values += [pair.partition("=")[2] for pair in url.query.split("&")]

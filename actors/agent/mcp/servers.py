@@ -59,7 +59,10 @@ class McpServers:
         if outcome.is_error:
             text = content.result_of(outcome.content).value or outcome.structured_content
             raise ShoalError(connection.diagnosis.scrub(as_text(text or f"{tool} failed.")))
-        return content.result_of(outcome.content, outcome.structured_content)
+        try:
+            return content.result_of(outcome.content, outcome.structured_content)
+        except ShoalError as error:
+            raise ShoalError(f"{tool} ran, but its result is lost. {error}") from None
 
     async def list_resources(self, server: str) -> list[McpResource]:
         """Resources, then templates of resources."""
