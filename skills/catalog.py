@@ -111,7 +111,7 @@ def _namespace(folder: Path) -> str:
 
 
 def _told_apart(skills: Iterable[Skill]) -> Iterator[Skill]:
-    """Where full names clash, the part of the path that differs becomes the namespace."""
+    """Where full names clash, the part of the path that differs joins the namespace."""
     namesakes = defaultdict(list)
     for skill in skills:
         namesakes[skill.full_name].append(skill)
@@ -121,5 +121,5 @@ def _told_apart(skills: Iterable[Skill]) -> Iterator[Skill]:
             continue
         shared = Path(os.path.commonpath([skill.folder.parent for skill in group]))
         for skill in group:
-            place = skill.folder.relative_to(shared).as_posix().removesuffix(f"/{skill.name}")
-            yield replace(skill, namespace=f"local/{place}" if place == BUNDLED else place)
+            place = skill.folder.relative_to(shared).as_posix()
+            yield replace(skill, namespace=f"{skill.namespace}/{place}")
