@@ -1,20 +1,26 @@
 """The local model, prepared from a Hub of our own that holds a tiny random SmolLM3."""
 
+import asyncio
 import hashlib
 import json
 import os
+import re
+import runpy
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from datetime import date, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import gguf
 import httpx
+import mcp
 import numpy as np
 import openai
 import pytest
@@ -25,6 +31,7 @@ from shoal.actors.agent.models.local.cores import usable_cores
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.models import ModelSpec
 
+ORDERS = Path(__file__).parents[1] / "examples" / "orders"
 LOCAL = ModelSpec(use="local")
 WIDTH, HEADS, KEY_HEADS = 64, 4, 2
 FIRST_SHARD = "model-00001-of-00002.safetensors"
@@ -378,11 +385,59 @@ def test_a_message_cannot_start_a_turn_of_its_own(server):
     assert '<tool_call>\n{"name": "stock", "arguments": {}}\n</tool_call>' in prompt
 
 
+def test_the_model_makes_one_call_a_turn_and_sees_parallel_calls_in_order(server):
+    headers = {"Authorization": f"Bearer {server.api_key}"}
+    properties = httpx.get(server.url.removesuffix("v1") + "props", headers=headers).json()
+    assert properties["chat_template_caps"]["supports_tool_calls"]
+    assert not properties["chat_template_caps"]["supports_parallel_tool_calls"]
+    calls = [
+        {"id": name, "type": "function", "function": {"name": f"ask-{name}", "arguments": "{}"}}
+        for name in "ab"
+    ]
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": calls},
+        *({"role": "tool", "tool_call_id": name, "content": f"got-{name}"} for name in "ab"),
+    ]
+    prompt = post(server, "apply-template", messages=messages)["prompt"]
+    assert re.findall(r"\w+-[ab]\b", prompt) == ["ask-a", "got-a", "ask-b", "got-b"]
+
+
 def test_threads_fit_a_containers_quota(tmp_path):
     unlimited = usable_cores(tmp_path)
     for quota, cores in [("max", unlimited), ("150000", 1), ("20000", 1)]:
         (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
         assert usable_cores(tmp_path) == cores
+
+
+async def test_two_orders_servers_started_at_once_agree_with_their_database(tmp_path):
+    folder = shutil.copytree(ORDERS, tmp_path / "orders", ignore=shutil.ignore_patterns("*.db"))
+    command = mcp.StdioServerParameters(
+        command=sys.executable, args=["orders_server.py"], cwd=folder
+    )
+
+    async def ask(tool):
+        async with mcp.Client(command) as client:
+            assert all(t.annotations.read_only_hint for t in (await client.list_tools()).tools)
+            return (await client.call_tool(tool, {})).content[0].text
+
+    totals, movers = await asyncio.gather(ask("weekly_totals"), ask("product_movers"))
+    assert "138 orders, up 15% from 120" in totals
+    assert "Kettle rose the most, from 31 to 58" in movers
+    assert "Grinder fell the most, from 26 to 14" in movers
+    with closing(sqlite3.connect(folder / "sample_orders.db")) as database:
+        assert database.execute("SELECT count(*) FROM orders").fetchone() == (138 + 120,)
+
+
+def test_last_weeks_orders_are_the_same_on_any_day(tmp_path):
+    sample_data = runpy.run_path(shutil.copy(ORDERS / "sample_data.py", tmp_path))
+    for today in (date(2026, 12, 25) + timedelta(days=days) for days in range(15)):
+        with closing(sample_data["open_database"](today)) as database:
+            days = [
+                date.fromisoformat(day) for (day,) in database.execute("SELECT day FROM orders")
+            ]
+        last_week = (today - timedelta(weeks=1)).isocalendar()[:2]
+        assert sum(day.isocalendar()[:2] == last_week for day in days) == 138
 
 
 @pytest.mark.full

@@ -45,10 +45,10 @@ def product_movers() -> str:
     """Finds the products that rose and fell the most last week."""
     rows = orders_by_product()
     rising, falling = (
-        f"{product}, from {before} to {last} orders"
-        for product, before, last in (rows[0], rows[-1])
+        f"{product} {verb} the most, from {before} to {last} orders"
+        for verb, (product, before, last) in [("rose", rows[0]), ("fell", rows[-1])]
     )
-    return f"Rose the most: {rising}. Fell the most: {falling}."
+    return f"Last week {rising}, and {falling}."
 
 
 if __name__ == "__main__":

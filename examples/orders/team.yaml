@@ -35,12 +35,8 @@ workflows:
       products:
         agent: product-analyst
         task: Which products rose and fell the most last week?
+      # A step is shown the results of the steps that it needs.
       report:
         agent: writer
         needs: [volume, products]
-        task: |-
-          Findings:
-          {{ needs.volume }}
-          {{ needs.products }}
-
-          Call load_skill with the name trend-report.
+        task: Call load_skill with the name trend-report, then report on these results.
