@@ -14,6 +14,8 @@ from shoal.actors.spec.functions import load_function
 from shoal.actors.spec.plan import Plan, Step
 from shoal.actors.spec.schemas import schema_mistake
 from shoal.actors.spec.team import Agent, Team
+from shoal.skills.catalog import Catalog
+from shoal.skills.errors import SkillError
 
 KeyPath = tuple[str | int, ...]
 
@@ -61,6 +63,7 @@ def team_problems(team: Team) -> Iterator[Problem]:
     yield from _fallback_loops("agents", {name: it.fallback for name, it in team.agents.items()})
     yield from _workflow_problems(team, offerings)
     yield from _schema_problems(team)
+    yield from _skill_problems(team)
     if team.limits.cost_per_job is not None:
         for name in team.unpriced_models():
             yield Problem(
@@ -156,6 +159,17 @@ def _schema_problems(team: Team) -> Iterator[Problem]:
                 if schema is not None and (mistake := schema_mistake(schema)):
                     path, message = mistake
                     yield Problem((section, name, key, *path), message)
+
+
+def _skill_problems(team: Team) -> Iterator[Problem]:
+    listed = [(name, *at) for name, agent in team.agents.items() for at in enumerate(agent.skills)]
+    if listed:
+        catalog = Catalog.scan([team.folder / folder for folder in team.skills])
+        for agent, index, skill in listed:
+            try:
+                catalog.get(skill)
+            except SkillError as error:
+                yield Problem(("agents", agent, "skills", index), str(error))
 
 
 def _fallback_loops(section: str, fallbacks: Mapping[str, str | None]) -> Iterator[Problem]:

@@ -1,11 +1,13 @@
 """The `models:` block of team.yaml."""
 
+import os
 from typing import Self
 
 from pydantic import NonNegativeFloat, PositiveInt, SecretStr, model_validator
 
 from shoal.actors.spec.base import Seconds, Section
 from shoal.actors.spec.chat import Usage
+from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.values import Json
 
 PROVIDERS = ("local", "openai", "anthropic")
@@ -15,6 +17,10 @@ class ModelLimits(Section):
     concurrent: PositiveInt | None = None
     requests_per_minute: PositiveInt | None = None
     tokens_per_minute: PositiveInt | None = None
+
+    @property
+    def metered(self) -> bool:
+        return bool(self.requests_per_minute or self.tokens_per_minute)
 
 
 class Price(Section):
@@ -71,12 +77,33 @@ class ModelSpec(Section):
         return self.use.partition(":")[2]
 
     @property
+    def effective_limits(self) -> ModelLimits:
+        # A local server takes one call at a time; the others wait best in the scheduler's queue.
+        if self.provider == "local" and self.limits.concurrent is None:
+            return self.limits.model_copy(update={"concurrent": 1})
+        return self.limits
+
+    @property
     def context_tokens(self) -> int:
         return self.context or (8192 if self.provider == "local" else 128_000)
 
     @property
     def reply_tokens(self) -> int:
         return self.max_tokens or min(4096, self.context_tokens // 8)
+
+    def find_key(self) -> str:
+        """The environment's key is for the provider's own service, never for a `base_url`."""
+        variable = f"{self.provider.upper()}_API_KEY"
+        key = self.api_key.get_secret_value().strip() if self.api_key else ""
+        if not key and not self.base_url:
+            key = os.environ.get(variable, "").strip()
+            if not key:
+                advice = f"needs a key: set {variable}, or `api_key` in team.yaml"
+                raise ShoalError(f"The model {self.use} {advice}.", Cause.INVALID)
+        if not (key.isascii() and key.isprintable()):
+            problem = "holds a character that no key has; copy it again"
+            raise ShoalError(f"The key for {self.use} {problem}.", Cause.INVALID)
+        return key
 
     def priced(self, usage: Usage) -> Usage:
         if self.price is None:

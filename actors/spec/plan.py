@@ -5,6 +5,7 @@ from functools import cached_property
 from pydantic import Field
 
 from shoal.actors.spec.base import Name, Section
+from shoal.actors.spec.templates import references
 from shoal.actors.spec.values import Json
 
 
@@ -20,6 +21,12 @@ class Step(Section):
     """When false, the step yields null and its dependants run."""
     on_failure: str | None = None
     """The agent that undoes this step's side effects if the workflow fails."""
+
+    @cached_property
+    def quoted_needs(self) -> set[str]:
+        """The needs that `task` or `each` draws on."""
+        in_each = references(self.each, expression=True)[1] if isinstance(self.each, str) else ()
+        return references(self.task or "")[1].union(in_each)
 
 
 class Plan(Section):

@@ -1,5 +1,6 @@
 """team.yaml."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -106,3 +107,32 @@ class Team(Section):
     @property
     def offerings(self) -> dict[str, Agent | Workflow]:
         return {**self.agents, **self.workflows}
+
+    def models_of(self, agent: Agent) -> list[str]:
+        """The agent's model, then its fallbacks. A Python agent has them for `task.model`."""
+        chain = [agent.model]
+        while (model := self.models.get(chain[-1])) and model.fallback not in (None, *chain):
+            chain.append(str(model.fallback))
+        return chain
+
+    @property
+    def front_door(self) -> str:
+        """Who gets a request that names nobody."""
+        return next(iter(self.workflows or self.agents))
+
+    def servers_of(self, agent: Agent) -> list[str]:
+        patterns = [grant.partition(".")[0] for grant in agent.tools]
+        return [name for name in self.servers if any(fnmatchcase(name, it) for it in patterns)]
+
+    def needed_models(self) -> list[ModelSpec]:
+        """Those that an agent is sure to call. Any other is opened at its first use."""
+        names = {agent.model for agent in self.agents.values() if not agent.run}
+        return [model for name, model in self.models.items() if name in names]
+
+    def unpriced_models(self) -> list[str]:
+        used = {name for agent in self.agents.values() for name in self.models_of(agent)}
+        return [
+            name
+            for name, model in self.models.items()
+            if name in used and model.price is None and model.provider != "local"
+        ]

@@ -76,9 +76,13 @@ def references(source: str, *, expression: bool = False) -> tuple[set[str], set[
         tree = _jinja.parse(_braced(source) if expression else source)
     except TemplateSyntaxError as error:
         raise ValueError(f"the template is malformed: {error.message}") from None
-    steps = {
-        node.attr
-        for node in tree.find_all(nodes.Getattr)
-        if isinstance(node.node, nodes.Name) and node.node.name == "needs"
-    }
-    return meta.find_undeclared_variables(tree), steps - set(dir(dict))
+    called = {id(call.node) for call in tree.find_all(nodes.Call)}  # as in needs.values()
+    steps = set()
+    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
+        match node:
+            case (
+                nodes.Getattr(node=nodes.Name(name="needs"), attr=step)
+                | nodes.Getitem(node=nodes.Name(name="needs"), arg=nodes.Const(value=str(step)))
+            ) if id(node) not in called:
+                steps.add(step)
+    return meta.find_undeclared_variables(tree), steps

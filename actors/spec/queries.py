@@ -1,0 +1,174 @@
+"""What callers ask of the supervisor. `Query[T]` is answered by a T, once it is on disk."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from shoal.actors.spec.events import Event
+from shoal.actors.spec.failure import Failure
+from shoal.actors.spec.values import Json
+from shoal.actors.spec.work import Answer, JobDetail, JobState, JobStatus, Request
+
+T = TypeVar("T")
+
+
+class Query(Generic[T]):
+    pass
+
+
+@dataclass
+class Submit(Query[JobStatus]):
+    """A job whose id is known already is not made again."""
+
+    request: Request
+
+
+@dataclass
+class JobQuery(Query[T]):
+    job: str
+    owner: str | None
+    """The caller whose job it must be, or None for an operator."""
+
+
+@dataclass
+class GetStatus(JobQuery[JobStatus]):
+    pass
+
+
+@dataclass
+class GetDetail(JobQuery[JobDetail]):
+    pass
+
+
+@dataclass
+class Cancel(JobQuery[JobStatus]):
+    task: int = 0
+
+
+@dataclass
+class Pause(JobQuery[JobStatus]):
+    paused: bool = True
+
+
+@dataclass
+class GiveAnswer(JobQuery[JobStatus]):
+    question: str | None
+    """May be left out while only one question is open."""
+    answer: Answer
+
+
+@dataclass
+class Retry(JobQuery[JobStatus]):
+    pass
+
+
+@dataclass
+class Fork(JobQuery[JobStatus]):
+    step: str
+    new_id: str
+
+
+@dataclass
+class JobPage:
+    jobs: list[JobStatus]
+    """Newest first, without their outputs."""
+    next: int | None
+    """The `before` of the next page."""
+
+
+@dataclass
+class ListJobs(Query[JobPage]):
+    owner: str | None = None
+    state: JobState | None = None
+    context_id: str | None = None
+    before: int | None = None
+    limit: int = 50
+
+
+@dataclass
+class Prune(Query[int]):
+    """Deletes some of the jobs that finished before a time, and says how many."""
+
+    before: float
+
+
+@dataclass
+class AgentLoad:
+    replicas: int
+    running: int
+    backlog: int
+    """Tasks that would start now if there were slots for them."""
+    breaker_open: bool
+
+
+@dataclass
+class GetLoad(Query[dict[str, AgentLoad]]):
+    pass
+
+
+@dataclass
+class Record:
+    key: str
+    value: Json
+    version: int
+
+
+@dataclass
+class GetRecords(Query[list[Record]]):
+    """Reads from the small key-value store beside the jobs: one key, or all of a scope."""
+
+    scope: str
+    key: str | None = None
+
+
+@dataclass
+class PutRecord(Query[int]):
+    """Writes a record, or deletes it if `value` is None, and gives its new version.
+
+    A scope named by a job's id is pruned with that job.
+    """
+
+    scope: str
+    key: str
+    value: Json
+    expected: int | None = None
+    """Refuse the write unless this is the present version; 0 means that there is none."""
+
+
+@dataclass
+class Ask:
+    """A query on the wire."""
+
+    id: int
+    query: Query[Json]
+
+
+@dataclass
+class Tell:
+    id: int
+    result: Json = None
+    error: Failure | None = None
+
+
+@dataclass
+class Watch:
+    """Asks for an `Update` now and at each change, until the job is over."""
+
+    id: int
+    job: str
+    owner: str | None
+    after: int | None = None
+    """Also send the events after this one."""
+
+
+@dataclass
+class Unwatch:
+    id: int
+    job: str
+
+
+@dataclass
+class Update:
+    id: int
+    status: JobStatus | None
+    """None, with no events, if there is no such job."""
+    events: list[Event]

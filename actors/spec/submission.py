@@ -1,0 +1,52 @@
+"""What callers send over HTTP."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
+
+from shoal.actors.spec.base import Seconds, Section
+from shoal.actors.spec.failure import Failure
+from shoal.actors.spec.values import Json
+from shoal.actors.spec.work import JobStatus
+
+MAX_BATCH_JOBS = 1000
+Label = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$", max_length=256)]
+
+
+class Submission(Section):
+    text: str = ""
+    to: Label | None = None
+    """An agent or workflow. Without it, the team routes or plans the request."""
+    input: Json = None
+    message_id: Label | None = None
+    """Sending the same id with the same content again gives the same job."""
+    context_id: Label | None = None
+    priority: int = Field(default=0, ge=-100, le=100)
+    tokens: PositiveInt | None = None
+    """Like `cost` and `timeout`, it can only tighten the team's limit."""
+    cost: PositiveFloat | None = None
+    timeout: Seconds | None = None
+
+
+class Batch(Section):
+    jobs: list[Submission] = Field(max_length=MAX_BATCH_JOBS)
+
+
+class Receipt(Section):
+    """One of the two is set."""
+
+    job: JobStatus | None = None
+    error: Failure | None = None
+
+
+class Wait(Section):
+    jobs: list[Label] = Field(max_length=MAX_BATCH_JOBS)
+    until: Literal["finished", "settled"] = "finished"
+    """A job has also settled when it wants a person."""
+
+
+class Reply(Section):
+    question: Label | None = None
+    """May be left out while only one question is open."""
+    action: Literal["reply", "approve", "reject"] = "reply"
+    value: Json = None

@@ -1,0 +1,85 @@
+"""Callers' queries: those that change a job go before the commit, and all are answered after."""
+
+from shoal.actors.spec import queries as q
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.values import Json
+from shoal.actors.spec.work import JobStatus
+from shoal.actors.supervisor import questions, reruns
+from shoal.actors.supervisor.scheduler import Scheduler
+from shoal.actors.supervisor.state import Job
+from shoal.actors.supervisor.store import Store
+from shoal.actors.supervisor.views import detail_of, status_of
+
+
+class Commands:
+    def __init__(self, scheduler: Scheduler, store: Store) -> None:
+        self._scheduler = scheduler
+        self._store = store
+
+    def carry_out(self, query: q.Query[Json], stored: set[str]) -> None:
+        """`stored` holds those of the batch's submitted ids that the store has already."""
+        scheduler = self._scheduler
+        match query:
+            case q.Submit(request):
+                if request.id not in stored and request.id not in scheduler.jobs:
+                    scheduler.submit(request)
+            case q.Cancel():
+                scheduler.cancel(self._job(query), query.task)
+            case q.Pause():
+                scheduler.pause(self._job(query), query.paused)
+            case q.GiveAnswer():
+                self._answer(query)
+            case q.Retry():
+                scheduler.retry(self._job(query))
+            case q.Fork():
+                request = reruns.fork(self._job(query), query.step, query.new_id)
+                self.carry_out(q.Submit(request), self._store.known([request.id]))
+
+    def result(self, query: q.Query[Json]) -> Json:
+        match query:
+            case q.Submit(request):
+                return self.status(request.id, None)
+            case q.Fork():
+                return self.status(query.new_id, None)
+            case q.GetDetail():
+                return detail_of(self._job(query))
+            case q.JobQuery():
+                if status := self.status(query.job, query.owner):
+                    return status
+                raise _not_found(query.job)
+            case q.ListJobs():
+                return self._store.list_jobs(query)
+            case q.GetLoad():
+                return self._scheduler.dispatcher.load()
+            case q.Prune():
+                return self._store.prune(query.before)
+            case q.GetRecords():
+                return self._store.records(query.scope, query.key)
+            case q.PutRecord():
+                return self._store.put(query)
+        raise TypeError(query)
+
+    def status(self, id: str, owner: str | None) -> JobStatus | None:
+        job = self._scheduler.jobs.get(id)
+        status = status_of(job) if job else self._store.status(id)
+        return status if status and owner in (None, status.caller) else None
+
+    def _answer(self, query: q.GiveAnswer) -> None:
+        job = self._job(query)
+        question = questions.pick(job, query.question)
+        if query.owner is not None and question.kind != "question":
+            message = f"Only an operator can answer {question.id} ({question.kind})."
+            raise ShoalError(message, Cause.REFUSED)
+        self._scheduler.answer(job, question.id, query.answer)
+
+    def _job(self, query: q.JobQuery[Json]) -> Job:
+        job = self._scheduler.jobs.get(query.job)
+        if job is None and (log := self._store.events(query.job)):
+            job = Job.replay(log)
+        if job is None or query.owner not in (None, job.request.caller):
+            raise _not_found(query.job)
+        return job
+
+
+def _not_found(id: str) -> ShoalError:
+    return ShoalError(f"There is no job {id}.", Cause.NOT_FOUND)

@@ -1,0 +1,199 @@
+"""Leasing ready tasks to replicas, and taking them back."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from shoal.actors.spec import events as ev
+from shoal.actors.spec.messages import Assign, Revoke
+from shoal.actors.spec.queries import AgentLoad
+from shoal.actors.spec.team import Agent
+from shoal.actors.spec.work import Envelope, TaskState
+from shoal.actors.supervisor.admission import Admission
+from shoal.actors.supervisor.ledger import Ledger, lease_of
+from shoal.actors.supervisor.quotas import FairQueue, Throttle
+from shoal.actors.supervisor.state import Task
+from shoal.actors.supervisor.views import item_of, journal_of, needs_of
+
+SUSPECT_DEATHS = 2
+"""From here on a task never shares a replica with another suspect, so the guilty fails alone."""
+LINGER_S = 10.0
+"""A task that waits for another stays in memory this long, unless its slot is wanted."""
+
+
+@dataclass(eq=False)
+class Worker:
+    id: str
+    agent: str
+    slots: int = 0
+    draining: bool = False
+    tasks: dict[Task, int] = field(default_factory=dict)
+    """With the attempt that it holds."""
+
+    @property
+    def free(self) -> int:
+        return 0 if self.draining else self.slots - len(self.tasks)
+
+
+@dataclass(eq=False)
+class Pool:
+    """One agent's replicas and the tasks that wait for them."""
+
+    agent: Agent
+    throttle: Throttle
+    workers: list[Worker] = field(default_factory=list)
+    queue: FairQueue[Task] = field(default_factory=FairQueue)
+    suspects: deque[Task] = field(default_factory=deque)
+    idle: dict[Task, float] = field(default_factory=dict)
+    alarm: float = 0.0
+
+
+class Dispatcher:
+    def __init__(self, ledger: Ledger, admission: Admission) -> None:
+        self._ledger = ledger
+        self._admission = admission
+        self.workers: dict[str, Worker] = {}
+        self.pools = {
+            name: Pool(agent, Throttle(agent.quota.concurrent, agent.quota.tasks_per_minute))
+            for name, agent in ledger.team.agents.items()
+        }
+        self.closing = False
+        self._queued: set[Task] = set()
+
+    def enqueue(self, task: Task) -> None:
+        if task in self._queued:
+            return
+        self._queued.add(task)
+        pool = self.pools[task.agent]
+        if task.deaths >= SUSPECT_DEATHS:
+            pool.suspects.append(task)
+        else:
+            pool.queue.push(task.job.request, task, resumed=task.attempt > 0)
+
+    def join(self, id: str, agent: str) -> Worker:
+        if id not in self.workers:
+            self.workers[id] = Worker(id, agent)
+            self.pools[agent].workers.append(self.workers[id])
+        return self.workers[id]
+
+    def leave(self, worker: Worker) -> None:
+        del self.workers[worker.id]
+        self.pools[worker.agent].workers.remove(worker)
+
+    def occupy(self, worker: Worker, task: Task) -> None:
+        worker.tasks[task] = task.attempt
+        self.pools[worker.agent].throttle.in_flight += 1
+
+    def vacate(self, task: Task, *, revoke: bool) -> None:
+        """Frees the task's slot, if it has one."""
+        worker = self.workers.get(task.worker or "")
+        if worker and worker.tasks.pop(task, None):
+            pool = self.pools[worker.agent]
+            pool.throttle.in_flight -= 1
+            pool.idle.pop(task, None)
+            if revoke:
+                self._ledger.send(worker.id, Revoke(lease_of(task)))
+
+    def is_leaving(self, task: Task) -> bool:
+        return self.closing or task.job.paused or self.workers[task.worker or ""].draining
+
+    def mark_idle(self, task: Task) -> None:
+        self.pools[task.agent].idle.setdefault(task, self._ledger.now)
+        if task.job.questions or self.is_leaving(task):
+            self._park(task)
+
+    def mark_busy(self, task: Task) -> None:
+        self.pools[task.agent].idle.pop(task, None)
+
+    def park_lingering(self) -> None:
+        for pool in self.pools.values():
+            for task, since in list(pool.idle.items()):
+                overdue = self._ledger.now - since >= LINGER_S
+                if overdue or task.job.questions or self.is_leaving(task):
+                    self._park(task)
+
+    def assign(self) -> None:
+        if self.closing:
+            return
+        for pool in self.pools.values():
+            if pool.suspects:
+                self._assign_suspects(pool)
+            while pool.queue and self._assign_next(pool):
+                pass
+
+    def load(self) -> dict[str, AgentLoad]:
+        now = self._ledger.now
+        return {
+            name: AgentLoad(
+                replicas=sum(worker.slots > 0 for worker in pool.workers),
+                running=pool.throttle.in_flight - len(pool.idle),
+                backlog=int(min(len(pool.queue) + len(pool.suspects), pool.throttle.room(now))),
+                breaker_open=pool.throttle.is_open(now),
+            )
+            for name, pool in self.pools.items()
+        }
+
+    def _assign_next(self, pool: Pool) -> bool:
+        """Deals with the head of the queue, and says whether there may be more to do."""
+        ledger, task = self._ledger, pool.queue.peek()
+        if not self._is_due(task):
+            self._queued.remove(pool.queue.pop())
+            return True
+        if pool.agent.fallback and not task.journal and pool.throttle.is_open(ledger.now):
+            self._queued.remove(pool.queue.pop())
+            ledger.move(task.job, ev.Reassigned(task=task.number, agent=pool.agent.fallback))
+            return True
+        delay = pool.throttle.delay(ledger.now, counted=task.attempt == 0)
+        if 0 < delay < math.inf:
+            if pool.alarm <= ledger.now:
+                pool.alarm = ledger.now + delay
+                ledger.after(delay, self.assign)
+            return False
+        worker = max(pool.workers, key=_free, default=None)
+        if worker and worker.free > 0 and delay == 0:
+            self._start(pool, pool.queue.pop(), worker)
+            return True
+        if pool.idle:
+            self._park(next(iter(pool.idle)))
+            return True
+        return False
+
+    def _assign_suspects(self, pool: Pool) -> None:
+        for worker in pool.workers:
+            while pool.suspects and not self._is_due(pool.suspects[0]):
+                self._queued.remove(pool.suspects.popleft())
+            if not pool.suspects or pool.throttle.delay(self._ledger.now, counted=False):
+                return
+            if worker.free > 0 and all(task.deaths < SUSPECT_DEATHS for task in worker.tasks):
+                self._start(pool, pool.suspects.popleft(), worker)
+
+    def _is_due(self, task: Task) -> bool:
+        return task.state is TaskState.READY and self._admission.lets_start(task)
+
+    def _start(self, pool: Pool, task: Task, worker: Worker) -> None:
+        self._queued.remove(task)
+        if task.attempt == 0:
+            pool.throttle.count(self._ledger.now)
+        self._ledger.record(task.job, ev.Started(task=task.number, worker=worker.id))
+        self.occupy(worker, task)
+        request = task.job.request
+        envelope = Envelope(
+            task.order.text,
+            task.order.input,
+            needs_of(task, unquoted=pool.agent.run is None),
+            item_of(task),
+            request.caller,
+            request.message_id,
+            request.context_id,
+            self._admission.deadline(task.job),
+        )
+        self._ledger.send(worker.id, Assign(lease_of(task), envelope, journal_of(task)))
+
+    def _park(self, task: Task) -> None:
+        self.vacate(task, revoke=True)
+        if task.state is TaskState.RUNNING:
+            self._ledger.move(task.job, ev.Released(task=task.number, reason="parked"))
+
+
+def _free(worker: Worker) -> int:
+    return worker.free

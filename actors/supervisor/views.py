@@ -1,0 +1,92 @@
+"""What callers and workers are shown of a job."""
+
+from shoal.actors.spec.values import Json
+from shoal.actors.spec.work import JobDetail, JobStatus, Outcome, TaskStatus
+from shoal.actors.supervisor.state import Job, Task
+
+TITLE_CHARS = 100
+
+
+def status_of(job: Job) -> JobStatus:
+    request, root = job.request, job.root
+    return JobStatus(
+        request.id,
+        request.order.to,
+        job.state,
+        job.running,
+        request.caller,
+        request.context_id,
+        request.order.text[:TITLE_CHARS],
+        job.created,
+        job.updated,
+        job.seq,
+        job.usage,
+        list(job.questions.values()),
+        root.output,
+        root.error,
+    )
+
+
+def detail_of(job: Job) -> JobDetail:
+    return JobDetail(
+        **vars(status_of(job)),
+        text=job.request.order.text,
+        input=job.request.order.input,
+        tasks=[_task_status(task) for task in job.root.subtree()],
+        effects=job.effects,
+    )
+
+
+def label_of(task: Task) -> str:
+    """A step's name, an item's index, or the agent that was called."""
+    return task.name if task.parent and task.parent.expanded else task.agent
+
+
+def _task_status(task: Task) -> TaskStatus:
+    return TaskStatus(
+        number=task.number,
+        parent=task.parent.number if task.parent else None,
+        name=label_of(task),
+        agent=task.agent,
+        state=task.state,
+        needs=task.step.needs if task.step else [],
+        attempts=task.attempt,
+        worker=task.worker,
+        started=task.started,
+        finished=task.finished,
+        usage=task.usage,
+        output=task.output,
+        error=task.error,
+    )
+
+
+def needs_of(task: Task, *, unquoted: bool = False) -> dict[str, Json]:
+    """The outputs that a task needs. A nested workflow hands its own to its first steps.
+
+    `unquoted` leaves out those that the step's templates draw on, so that a model does not
+    read them twice, nor the whole list for each of its items.
+    """
+    while task.parent and task.parent.expanded:
+        if (step := task.step) and step.needs:
+            siblings = task.parent.children
+            hidden = step.quoted_needs if unquoted else ()
+            return {name: siblings[name].output for name in step.needs if name not in hidden}
+        task = task.parent
+    return {}
+
+
+def item_of(task: Task) -> Json:
+    while task.parent and task.parent.expanded:
+        if task.parent.items is not None:
+            return task.parent.items[int(task.name)]
+        task = task.parent
+    return None
+
+
+def journal_of(task: Task) -> dict[str, Outcome | None]:
+    """The calls that a replay must make: all but those that left no trace."""
+    journal: dict[str, Outcome | None] = {key: None for _, key in task.answers if key}
+    for key, entry in task.journal.items():
+        if entry.outcome or entry.unknown or key in task.children:
+            journal[key] = entry.outcome
+    return journal
