@@ -54,7 +54,7 @@ class RemoteModel(ABC):
         self._refused_schemas: set[str] = set()
         url = spec.base_url or os.environ.get(f"{self.variable_prefix}_BASE_URL")
         host = _host_of(url, spec) if url else None
-        self._key = self._find_key()
+        self._key = spec.find_key()
         self._http: httpx2.AsyncClient = self.sdk.DefaultAioHttpClient(
             # The scheduler limits calls, so the pool does not (0). Self-hosted servers commonly
             # close a connection after five idle seconds.
@@ -191,19 +191,6 @@ class RemoteModel(ABC):
     def _error(self, failure: Failure) -> ShoalError:
         said = failure.message.replace(self._key, "[key]") if self._key else failure.message
         return ShoalError(f"The model {self.spec.use} {said}", failure.cause, failure.retry_after)
-
-    def _find_key(self) -> str:
-        variable = f"{self.variable_prefix}_API_KEY"
-        key = self.spec.api_key.get_secret_value().strip() if self.spec.api_key else ""
-        if not key and not self.spec.base_url:
-            key = os.environ.get(variable, "").strip()
-            if not key:
-                advice = f"needs a key: set {variable}, or `api_key` in team.yaml"
-                raise ShoalError(f"The model {self.spec.use} {advice}.", Cause.INVALID)
-        if not (key.isascii() and key.isprintable()):
-            problem = "holds a character that no key has; copy it again"
-            raise ShoalError(f"The key for {self.spec.use} {problem}.", Cause.INVALID)
-        return key
 
     def _find_headers(self) -> httpx2.Headers:
         offered = self.client.auth_headers | self.client.default_headers

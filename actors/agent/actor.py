@@ -1,0 +1,86 @@
+"""An agent's replica, as Serve runs it."""
+
+import asyncio
+import gc
+import threading
+from typing import TYPE_CHECKING, Protocol
+
+import uvloop
+
+from shoal.actors.agent.loop import ModelAgent
+from shoal.actors.agent.models import Model, open_model
+from shoal.actors.agent.run import Kit
+from shoal.actors.agent.task import PythonAgent
+from shoal.actors.agent.worker import Behaviour, Worker
+from shoal.actors.spec.link import Link
+from shoal.actors.spec.team import Team
+
+if TYPE_CHECKING:
+    from shoal.actors.agent.mcp.servers import McpServers
+
+
+class Site(Protocol):
+    """The cluster around a replica."""
+
+    @property
+    def team(self) -> Team: ...
+
+    def join(self, role: str) -> Link:
+        """Takes on the team's environment, and gives a link whose lease is kept alive."""
+
+    def shared_servers(self) -> "McpServers": ...
+
+    def local_model(self, name: str) -> Model: ...
+
+
+class AgentActor:
+    def __init__(self, site: Site, name: str) -> None:
+        self._site = site
+        self._models: dict[str, Model] = {}
+        self._own_servers: McpServers | None = None
+        self._shared_servers: McpServers | None = None
+        kit = Kit(site.team, name, site.join(name), self._model, self._servers)
+        self._worker = Worker(kit, self._behaviour(kit))
+        gc.freeze()
+        # A loop of its own, so that a function that blocks cannot fail Serve's health checks.
+        self._loop = uvloop.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="shoal-tasks", daemon=True).start()
+        self._serving = asyncio.run_coroutine_threadsafe(self._worker.serve(), self._loop)
+
+    def check_health(self) -> None:
+        if self._serving.done():
+            self._serving.result()
+
+    async def __del__(self) -> None:
+        """Serve awaits this before it removes the replica."""
+        if hasattr(self, "_serving"):
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._stop(), self._loop))
+
+    async def _stop(self) -> None:
+        await self._worker.drain()
+        if self._own_servers:
+            await self._own_servers.close()
+
+    def _behaviour(self, kit: Kit) -> Behaviour:
+        if kit.agent.run:
+            return PythonAgent(kit, kit.agent.run)
+        self._model(kit.agent.model)  # its client's slow import belongs to start-up
+        return ModelAgent(kit)
+
+    def _model(self, name: str) -> Model:
+        if name not in self._models:
+            spec = self._site.team.models[name]
+            local = spec.provider == "local"
+            self._models[name] = self._site.local_model(name) if local else open_model(spec)
+        return self._models[name]
+
+    def _servers(self, name: str) -> "McpServers":
+        team = self._site.team
+        if team.servers[name].shared:
+            self._shared_servers = self._shared_servers or self._site.shared_servers()
+            return self._shared_servers
+        if self._own_servers is None:
+            from shoal.actors.agent.mcp.servers import McpServers
+
+            self._own_servers = McpServers(team.servers, team.folder)
+        return self._own_servers

@@ -1,0 +1,142 @@
+"""Python agents, and the `Task` that they are given."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cached_property, partial
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from shoal.actors.agent.builtins import built_in_tools
+from shoal.actors.agent.builtins.delegation import delegate
+from shoal.actors.agent.consult import consult
+from shoal.actors.agent.journal import Performance
+from shoal.actors.agent.run import Kit, Run
+from shoal.actors.agent.tools import Toolbox, matches
+from shoal.actors.spec.chat import Prompt, UserMessage
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.functions import load_function
+from shoal.actors.spec.values import Json, digest, plain
+from shoal.actors.spec.work import Call
+
+_previous_call: ContextVar[str] = ContextVar("previous_call", default="")
+
+
+class Task:
+    """The function runs again from its top after a wait or a crash.
+
+    Each method then returns what it returned before, so side effects belong inside them.
+    """
+
+    def __init__(self, run: Run, toolbox: Toolbox) -> None:
+        self._run = run
+        self._toolbox = toolbox
+        self._made: Counter[str] | None = None
+        self.job = run.job
+        self.text = run.envelope.text
+        self.caller = run.envelope.caller
+        self.message_id = run.envelope.message_id
+
+    # Tasks that arrive together share these values, so each gets a copy when it looks.
+
+    @cached_property
+    def input(self) -> Json:
+        return plain(self._run.envelope.input)
+
+    @cached_property
+    def needs(self) -> dict[str, Json]:
+        return {name: plain(output) for name, output in self._run.envelope.needs.items()}
+
+    @cached_property
+    def item(self) -> Json:
+        return plain(self._run.envelope.item)
+
+    async def call(self, to: str, text: str = "", input: object = None) -> Json:
+        """The output of one of this agent's `delegates`."""
+        text, input = _text(text), plain(input)
+        return await delegate(self._run, self._key(to, "agent", text, input), to, text, input)
+
+    async def ask(self, question: str) -> Json:
+        """A person's answer. The task holds no worker while it waits."""
+        call = Call(self._key("a person", "ask", _text(question)), "ask", "person")
+        return await self._run.journal.call(call, {"text": question})
+
+    async def tool(self, name: str, /, **arguments: object) -> Json:
+        """The result of one of this agent's `tools`."""
+        given = plain(arguments)
+        key = self._key(name, "tool", given)
+        granted = (await self._toolbox.toolset(self._run)).granted
+        if name not in granted:
+            message = f"{self._run.kit.name} has no tool '{name}'. It has: {', '.join(granted)}."
+            raise ShoalError(message, Cause.REFUSED)
+        return await granted[name].use(self._run, key, given)
+
+    async def model(self, prompt: str, *, system: str = "") -> str:
+        """The reply of this agent's model."""
+        key = self._key("the model", "model", _text(prompt), _text(system))
+        reply = await consult(self._run, key, Prompt(system, [UserMessage(prompt)]))
+        if reply.stop != "done":
+            raise ShoalError(f"The model's reply ended early ({reply.stop}): {reply.text}")
+        return reply.text
+
+    async def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Json:
+        """Runs any function once, and records its result as JSON.
+
+        A parameter named `idempotency_key` is filled with a key that is the same at every try.
+        """
+        given = [*args, kwargs] if kwargs else list(args)
+        shown = plain(to_jsonable_python(given, bytes_mode="base64", fallback=_type_name))
+        # Without arguments, only the call before tells two branches' steps apart.
+        key = self._key(_text(name), "step", shown or _previous_call.get())
+        if _takes_key(function):
+            kwargs.setdefault("idempotency_key", self._run.idempotency_key(key))
+        kit = self._run.kit
+
+        async def perform(_: Performance) -> object:
+            return await kit.invoke(partial(function, *args, **kwargs))
+
+        call = Call(key, "step", name, effect=not matches(name, kit.agent.repeatable))
+        return await self._run.journal.call(call, shown or None, perform)
+
+    def _key(self, name: str, *content: Json) -> str:
+        """Named by content, not order, so that concurrent branches replay in any order."""
+        self._made = self._made or Counter()
+        identity = f"{name}#{digest(content)[:16]}"
+        self._made[identity] += 1
+        key = f"{identity}#{self._made[identity]}"
+        _previous_call.set(key)
+        return key
+
+
+class PythonAgent:
+    strict = True
+
+    def __init__(self, kit: Kit, reference: str) -> None:
+        self._function = load_function(reference, kit.team.folder)
+        self._toolbox = Toolbox(kit, built_in_tools(kit))
+
+    async def __call__(self, run: Run) -> Json:
+        output = await run.kit.invoke(self._function, Task(run, self._toolbox))
+        run.journal.check_replayed()
+        return plain(output)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ShoalError(f"Expected text, not a {type(value).__name__}.", Cause.INVALID)
+    return str(plain(value))
+
+
+def _type_name(value: object) -> str:
+    return f"<{type(value).__name__}>"
+
+
+def _takes_key(function: Callable[..., Any]) -> bool:
+    try:
+        return "idempotency_key" in inspect.signature(function).parameters
+    except ValueError:  # many built-in functions have no signature
+        return False
