@@ -1,0 +1,72 @@
+"""A private Ray on this machine, which contacts nothing outside it.
+
+Ray reads its settings when it is imported, so this module imports it late.
+"""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # "disabled" is itself reported
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would upload the folder, .env and all
+    "RAY_worker_niceness": "0",
+    "RAY_SERVE_LOG_TO_STDERR": "0",
+    "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false",
+}
+ONE_MACHINE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback, and no look-up of a route outwards
+    "RAY_AUTH_MODE": "token",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+}
+OBJECT_STORE_BYTES = 2**30
+
+
+@contextmanager
+def embedded_ray() -> Iterator[None]:
+    assert "ray" not in sys.modules, "Ray was imported before its settings were made"
+    os.environ.update(QUIET | ONE_MACHINE)
+    import ray
+
+    # Short, since the paths of Ray's sockets have a limit.
+    scratch = Path(tempfile.mkdtemp(prefix="shoal-", dir="/tmp" if os.name == "posix" else None))
+    try:
+        with _private_home(scratch):
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                object_store_memory=OBJECT_STORE_BYTES,
+                _temp_dir=str(scratch),
+            )
+        yield
+    finally:
+        ray.shutdown()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _private_home(home: Path) -> Iterator[None]:
+    """Ray probes cloud metadata addresses unless it finds this file in its home."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    token = home / ".ray" / "auth_token"  # Ray would make it too, but not quietly
+    token.parent.mkdir(mode=0o700)
+    token.touch(mode=0o600)
+    token.write_text(secrets.token_hex(32))
+    real = str(Path.home())
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ["HOME"] = str(home)
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real

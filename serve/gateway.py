@@ -1,0 +1,112 @@
+"""What every endpoint does with jobs, over one batched link to the supervisor."""
+
+import asyncio
+import itertools
+import uuid
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from shoal.actors.spec import queries as q
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.link import Link
+from shoal.actors.spec.submission import Submission
+from shoal.actors.spec.team import Team
+from shoal.actors.spec.values import digest, plain
+from shoal.actors.spec.work import JobStatus, Order, Request
+from shoal.serve.auth import Caller
+
+T = TypeVar("T")
+
+MAX_UNREAD_NOTES = 1000
+"""Beyond this, a slow reader is spared live deltas. It never misses a stored event."""
+
+
+class Gateway:
+    def __init__(self, team: Team, link: Link) -> None:
+        self.team = team
+        self._link = link
+        self._ids = itertools.count()
+        self._watches: dict[int, tuple[q.Watch, Callable[[q.Update], None]]] = {}
+        self._running: asyncio.Task[None] | None = None
+
+    def ask(self, query: q.Query[T]) -> asyncio.Future[T]:
+        self._start()
+        return self._link.ask(query)
+
+    def request(self, caller: Caller, submission: Submission) -> Request:
+        """One caller sending one message id with the same content always gets the same job id."""
+        order = Order(
+            submission.to or self.team.front_door, plain(submission.text), plain(submission.input)
+        )
+        message_id = submission.message_id or uuid.uuid4().hex
+        id = digest([caller.name, message_id, submission.context_id, *vars(order).values()])
+        return Request(
+            id,
+            order,
+            caller.name,
+            message_id,
+            submission.context_id or id,
+            submission.priority,
+            submission.tokens,
+            submission.cost,
+            submission.timeout,
+        )
+
+    def submit(self, caller: Caller, submission: Submission) -> asyncio.Future[JobStatus]:
+        return self.ask(q.Submit(self.request(caller, submission)))
+
+    @contextmanager
+    def watching(
+        self,
+        job: str,
+        owner: str | None,
+        hear: Callable[[q.Update], None],
+        after: int | None = None,
+    ) -> Iterator[None]:
+        """Calls `hear` with the job's present status, and then at each change."""
+        self._start()
+        watch = q.Watch(next(self._ids), job, owner, after)
+        self._watches[watch.id] = watch, hear
+        self._link.send(watch)
+        try:
+            yield
+        finally:
+            if self._watches.pop(watch.id, None):
+                self._link.send(q.Unwatch(watch.id, job))
+
+    async def updates(
+        self, job: str, owner: str | None, after: int | None = None
+    ) -> AsyncGenerator[q.Update]:
+        """Until the job is over. With `after`, each later event comes once and in order."""
+        queue: asyncio.Queue[q.Update] = asyncio.Queue()
+
+        def hear(update: q.Update) -> None:
+            if update.status or not update.events or queue.qsize() < MAX_UNREAD_NOTES:
+                queue.put_nowait(update)
+
+        with self.watching(job, owner, hear, after):
+            while True:
+                update = await queue.get()
+                if not (update.status or update.events):
+                    raise ShoalError(f"There is no job {job}.", Cause.NOT_FOUND)
+                yield update
+                if update.status and update.status.state.finished:
+                    return
+
+    def _start(self) -> None:
+        if self._running is None:
+            self._running = asyncio.create_task(self._link.run(self._receive, self._resume))
+
+    def _receive(self, update: q.Update) -> None:
+        if update.id not in self._watches:
+            return
+        watch, hear = self._watches[update.id]
+        if update.status and watch.after is not None:
+            watch.after = update.status.cursor
+        if update.status.state.finished if update.status else not update.events:
+            del self._watches[update.id]
+        hear(update)
+
+    def _resume(self, unsent: list[Any]) -> list[q.Watch]:
+        return [watch for watch, _ in self._watches.values()]

@@ -1,0 +1,195 @@
+"""The REST API under /api/."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, aclosing
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Depends, Header, Query, Request
+from fastapi.responses import StreamingResponse
+from pydantic import TypeAdapter
+
+from shoal.actors.spec import queries as q
+from shoal.actors.spec.base import Seconds
+from shoal.actors.spec.events import EVENT
+from shoal.actors.spec.failure import Cause, Failure, ShoalError
+from shoal.actors.spec.submission import Batch, Label, Receipt, Reply, Submission, Wait
+from shoal.actors.spec.values import plain
+from shoal.actors.spec.work import Answer, JobDetail, JobState, JobStatus
+from shoal.serve.auth import Caller
+from shoal.serve.gateway import Gateway
+
+router = APIRouter(prefix="/api")
+
+_RECEIPTS = TypeAdapter(dict[str, Receipt])
+_BIGINT = 2**63 - 1
+
+
+async def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+async def _operator(request: Request) -> Caller:
+    if not (caller := await _caller(request)).is_operator:
+        raise ShoalError("This needs an operator's token.", Cause.REFUSED)
+    return caller
+
+
+Via = Annotated[Gateway, Depends(_gateway)]
+Anyone = Annotated[Caller, Depends(_caller)]
+Operator = Annotated[Caller, Depends(_operator)]
+
+
+@router.post("/jobs", status_code=202)
+async def submit(submission: Submission, gateway: Via, caller: Anyone) -> JobStatus:
+    return await gateway.submit(caller, submission)
+
+
+@router.post("/batches", status_code=202)
+async def submit_batch(batch: Batch, gateway: Via, caller: Anyone) -> list[Receipt]:
+    """Each job is accepted or refused by itself."""
+
+    async def receipt(submission: Submission) -> Receipt:
+        try:
+            return Receipt(job=await gateway.submit(caller, submission))
+        except ShoalError as error:
+            return Receipt(error=error.failure)
+
+    return await asyncio.gather(*map(receipt, batch.jobs))
+
+
+@router.post("/waits", response_class=StreamingResponse)
+async def wait(wait: Wait, gateway: Via, caller: Anyone) -> StreamingResponse:
+    """Streams lines of JSON, each with the receipts, by id, of the jobs that just got there."""
+    return StreamingResponse(_arrivals(wait, gateway, caller), media_type="application/x-ndjson")
+
+
+@router.get("/jobs")
+async def list_jobs(
+    gateway: Via,
+    caller: Anyone,
+    state: JobState | None = None,
+    context_id: Label | None = None,
+    before: Annotated[int | None, Query(ge=0, le=_BIGINT)] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+) -> q.JobPage:
+    return await gateway.ask(q.ListJobs(caller.owner, state, context_id, before, limit))
+
+
+@router.get("/jobs/{job}")
+async def show(job: Label, gateway: Via, caller: Anyone) -> JobDetail:
+    return await gateway.ask(q.GetDetail(job, caller.owner))
+
+
+@router.get("/jobs/{job}/status")
+async def status(job: Label, gateway: Via, caller: Anyone) -> JobStatus:
+    return await gateway.ask(q.GetStatus(job, caller.owner))
+
+
+@router.get("/jobs/{job}/events", response_class=StreamingResponse)
+async def events(
+    job: Label,
+    gateway: Via,
+    caller: Anyone,
+    after: Annotated[int, Query(ge=0, le=_BIGINT)] = 0,
+    last_event_id: Annotated[int, Header(ge=0, le=_BIGINT)] = 0,
+) -> StreamingResponse:
+    """The job's log as server-sent events, until the job is over."""
+    await gateway.ask(q.GetStatus(job, caller.owner))
+    frames = _frames(gateway, job, caller, max(after, last_event_id))
+    return StreamingResponse(frames, media_type="text/event-stream")
+
+
+@router.post("/jobs/{job}/cancel")
+async def cancel(job: Label, gateway: Via, caller: Anyone, task: int = 0) -> JobStatus:
+    """Cancels the job, or one task and its descendants."""
+    return await gateway.ask(q.Cancel(job, caller.owner, task))
+
+
+@router.post("/jobs/{job}/pause")
+async def pause(job: Label, gateway: Via, caller: Anyone) -> JobStatus:
+    return await gateway.ask(q.Pause(job, caller.owner))
+
+
+@router.post("/jobs/{job}/resume")
+async def resume(job: Label, gateway: Via, caller: Anyone) -> JobStatus:
+    return await gateway.ask(q.Pause(job, caller.owner, paused=False))
+
+
+@router.post("/jobs/{job}/answers")
+async def answer(job: Label, reply: Reply, gateway: Via, caller: Anyone) -> JobStatus:
+    given = Answer(reply.action, plain(reply.value), caller.name)
+    return await gateway.ask(q.GiveAnswer(job, caller.owner, reply.question, given))
+
+
+@router.post("/jobs/{job}/retry")
+async def retry(job: Label, gateway: Via, caller: Anyone) -> JobStatus:
+    """Runs again only what failed."""
+    return await gateway.ask(q.Retry(job, caller.owner))
+
+
+@router.post("/jobs/{job}/forks", status_code=202)
+async def fork(
+    job: Label, step: Annotated[Label, Body(embed=True)], gateway: Via, caller: Anyone
+) -> JobStatus:
+    """Makes a new job that runs this step and its dependants again."""
+    return await gateway.ask(q.Fork(job, caller.owner, step, uuid.uuid4().hex))
+
+
+@router.post("/prune")
+async def prune(older_than: Annotated[Seconds, Body(embed=True)], gateway: Via, _: Operator) -> int:
+    """Deletes finished jobs, and says how many."""
+    total, before = 0, time.time() - older_than
+    while pruned := await gateway.ask(q.Prune(before)):
+        total += pruned
+    return total
+
+
+@router.get("/load")
+async def load(gateway: Via, _: Operator) -> dict[str, q.AgentLoad]:
+    return await gateway.ask(q.GetLoad())
+
+
+async def _arrivals(wait: Wait, gateway: Gateway, caller: Caller) -> AsyncIterator[bytes]:
+    pending, arrived, some = set(wait.jobs), dict[str, Receipt](), asyncio.Event()
+
+    def hear(job: str, update: q.Update) -> None:
+        if job not in pending:
+            return
+        if (status := update.status) is None:
+            arrived[job] = Receipt(error=Failure(Cause.NOT_FOUND, f"There is no job {job}."))
+        elif status.settled if wait.until == "settled" else status.state.finished:
+            arrived[job] = Receipt(job=status)
+        else:
+            return
+        pending.remove(job)
+        some.set()
+
+    with ExitStack() as stack:
+        for job in pending:
+            stack.enter_context(gateway.watching(job, caller.owner, partial(hear, job)))
+        while pending or arrived:
+            await some.wait()
+            line = _RECEIPTS.dump_json(arrived) + b"\n"
+            arrived.clear()
+            some.clear()
+            yield line
+
+
+async def _frames(gateway: Gateway, job: str, caller: Caller, after: int) -> AsyncIterator[bytes]:
+    async with aclosing(gateway.updates(job, caller.owner, after)) as updates:
+        async for update in updates:
+            yield b"".join(
+                (b"id: %d\n" % event.seq if event.seq else b"")
+                + b"data: %b\n\n" % EVENT.dump_json(event, exclude_none=True)
+                for event in update.events
+            )

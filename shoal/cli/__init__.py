@@ -1,0 +1,40 @@
+"""The command line. Commands import what they need when they run, so that --help is instant."""
+
+import signal
+import sys
+
+import click
+
+from shoal.cli import jobs, teams
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="shoal")
+def shoal() -> None:
+    """Runs a team of AI agents as a durable cluster on Ray."""
+
+
+for module in (teams, jobs):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            shoal.add_command(command)
+
+
+def main() -> None:
+    from shoal.actors.spec.failure import ShoalError
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        shoal.main(standalone_mode=False)
+    except ShoalError as error:
+        from shoal.cli.output import visible
+
+        click.echo(f"Error: {visible(str(error))}", err=True)
+        sys.exit(1)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(INTERRUPTED)

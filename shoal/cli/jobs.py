@@ -1,0 +1,248 @@
+"""Commands that talk to a team about its jobs."""
+
+import shlex
+import time
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shoal.cli import options
+from shoal.cli.options import Place
+
+if TYPE_CHECKING:
+    from shoal.actors.spec.work import JobStatus
+    from shoal.cli.reach import Action
+    from shoal.client import Client
+
+job_id = click.argument("job")
+detach = click.option("--detach", is_flag=True, help="Return at once, and do not follow the job.")
+
+
+@click.command()
+@click.argument("text", default="")
+@options.request
+@options.place
+def submit(place: Place, text: str, as_json: bool, **request: Any) -> None:
+    """Submit a job, and print its id."""
+    message_id = uuid.uuid4().hex
+
+    async def send(client: "Client") -> "JobStatus":
+        return await (await client.submit(text, message_id=message_id, **request)).status()
+
+    _change(place, send, as_json, show="{0.id}")
+
+
+@click.command()
+@click.option("--failed", is_flag=True, help="Only jobs that failed.")
+@click.option("--waiting", is_flag=True, help="Only jobs that want a person.")
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@options.place
+def jobs(place: Place, failed: bool, waiting: bool, limit: int, as_json: bool) -> None:
+    """List jobs, newest first."""
+    from shoal.cli.output import print_json, visible
+    from shoal.cli.reach import reach
+
+    if failed and waiting:
+        raise click.UsageError("Choose one of --failed and --waiting.")
+    state = "failed" if failed else "input-required" if waiting else None
+    page = reach(place, lambda client: client.jobs(state=state, limit=limit))
+    if as_json:
+        print_json(page.jobs)
+        return
+    for job in page.jobs:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.created))
+        title = visible(" ".join(job.title.split()))[:50]
+        click.echo(f"{job.id}  {when}  {job.state:<14}  {job.to}  {title}")
+
+
+@click.command()
+@job_id
+@options.place
+def show(place: Place, job: str, as_json: bool) -> None:
+    """Show a job: its tasks, questions, side effects and output."""
+    from rich.console import Console
+
+    from shoal.cli import output
+    from shoal.cli.reach import reach
+    from shoal.cli.tree import tree_of
+
+    detail = reach(place, lambda client: client.job(job).detail())
+    if as_json:
+        output.print_json(detail)
+        return
+    Console().print(tree_of(detail))
+    for effect in detail.effects:
+        click.echo(output.describe_effect(effect))
+    for question in detail.questions:
+        click.echo(output.visible(output.describe(job, question, _where(place))))
+    if detail.output is not None:
+        output.print_value(detail.output)
+
+
+@click.command()
+@job_id
+@options.place
+def watch(place: Place, job: str, as_json: bool) -> None:
+    """Follow a job. With --json, print each event as a line."""
+    from shoal.cli.follow import follow
+    from shoal.cli.output import report
+    from shoal.cli.reach import reach
+
+    if not as_json:
+        finish(place, job, as_json=False)
+        return
+    status = reach(place, lambda client: client.job(job).status())
+    status = reach(
+        place,
+        lambda client: follow(client.job(job), events_as_json=True, prompts=False),
+        runs_jobs=not status.state.finished,
+    )
+    report(status, as_json=True)
+
+
+@click.command()
+@job_id
+@click.argument("text", required=False)
+@click.option("--question", "-q", help="The question's id, if several are open.")
+@click.option(
+    "--approve", "action", flag_value="approve", help="Run or repeat the call, or top up."
+)
+@click.option("--reject", "action", flag_value="reject", help="Refuse; TEXT is the reason.")
+@click.option(
+    "--value", type=options.JsonText(), help="JSON in place of TEXT, or edited arguments."
+)
+@detach
+@options.place
+def answer(
+    place: Place,
+    job: str,
+    text: str | None,
+    question: str | None,
+    action: str | None,
+    value: Any,
+    detach: bool,
+    as_json: bool,
+) -> None:
+    """Answer a job's question, and follow the job."""
+    from shoal.cli.reach import reach
+    from shoal.client import Job
+
+    if text is not None and value is not None:
+        raise click.UsageError("Give TEXT or --value, not both.")
+    if text is None and value is None and action is None:
+        raise click.UsageError("Give an answer, --approve or --reject.")
+    give = {"approve": Job.approve, "reject": Job.reject}.get(action or "", Job.answer)
+    given = value if text is None else text
+    status = reach(place, lambda client: give(client.job(job), given, question=question))
+    _go_on(place, status, detach, as_json)
+
+
+@click.command()
+@job_id
+@click.option("--from", "step", help="Fork a new job from this step of the workflow.")
+@detach
+@options.place
+def retry(place: Place, job: str, step: str | None, detach: bool, as_json: bool) -> None:
+    """Run again only what failed, and follow the job."""
+    from shoal.cli.reach import reach
+
+    async def again(client: "Client") -> "JobStatus":
+        old = client.job(job)
+        return await ((await old.fork(step)).status() if step else old.retry())
+
+    _go_on(place, reach(place, again), detach, as_json)
+
+
+@click.command()
+@job_id
+@click.option("--task", default=0, help="Only this task, by its number in `show --json`.")
+@options.place
+def cancel(place: Place, job: str, task: int, as_json: bool) -> None:
+    """Cancel a job."""
+    _change(place, lambda client: client.job(job).cancel(task), as_json)
+
+
+@click.command()
+@job_id
+@options.place
+def pause(place: Place, job: str, as_json: bool) -> None:
+    """Pause a job once its calls in flight have ended."""
+    _change(place, lambda client: client.job(job).pause(), as_json)
+
+
+@click.command()
+@job_id
+@options.place
+def resume(place: Place, job: str, as_json: bool) -> None:
+    """Resume a paused job."""
+    _change(place, lambda client: client.job(job).resume(), as_json)
+
+
+@click.command()
+@click.option("--older-than", default="30d", show_default=True, help="Such as 12h or 7d.")
+@options.place
+def prune(place: Place, older_than: str, as_json: bool) -> None:
+    """Delete old finished jobs. Nothing else ever does."""
+    from shoal.cli.output import print_json
+    from shoal.cli.reach import reach
+
+    count = reach(place, lambda client: client.prune(older_than))
+    if as_json:
+        print_json({"pruned": count})
+    else:
+        click.echo(f"Deleted {count} job(s).")
+
+
+def finish(place: Place, job: str, *, as_json: bool) -> None:
+    """Follows a job as far as it can go, serving the team meanwhile if nobody does."""
+    from shoal.cli.follow import follow
+    from shoal.cli.output import describe_effect, report, say
+    from shoal.cli.reach import reach
+
+    async def to_the_end(client: "Client") -> "JobStatus":
+        status = await follow(client.job(job))
+        if status.error:
+            for effect in (await client.job(job).detail()).effects:
+                say(describe_effect(effect))
+        return status
+
+    over = reach(place, lambda client: client.job(job).status()).state.finished
+    try:
+        status = reach(place, to_the_end, runs_jobs=not over)
+    except BaseException:
+        say(f"The job is kept. `shoal watch {job}{_where(place)}` goes on with it.")
+        raise
+    report(status, as_json=as_json, where=_where(place))
+
+
+def _go_on(place: Place, status: "JobStatus", detach: bool, as_json: bool) -> None:
+    if detach:
+        _print(status, as_json)
+    else:
+        finish(place, status.id, as_json=as_json)
+
+
+def _change(
+    place: Place, action: "Action[JobStatus]", as_json: bool, show: str = "{0.id} {0.state}"
+) -> None:
+    from shoal.cli.reach import reach
+
+    _print(reach(place, action), as_json, show)
+
+
+def _print(status: "JobStatus", as_json: bool, show: str = "{0.id} {0.state}") -> None:
+    from shoal.cli.output import print_json
+
+    if as_json:
+        print_json(status)
+    else:
+        click.echo(show.format(status))
+
+
+def _where(place: Place) -> str:
+    """The options with which another command reaches the same team."""
+    team = None if place.team == Path() else place.team
+    given = {"--url": place.url, "--team": team, "--state": place.state, "--model": place.model}
+    return "".join(f" {name} {shlex.quote(str(value))}" for name, value in given.items() if value)

@@ -1,0 +1,68 @@
+"""Options that several commands share."""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+PATH = click.Path(path_type=Path)
+
+
+class JsonText(click.ParamType[Any]):
+    name = "JSON"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError) as error:
+            self.fail(f"it is not JSON: {error}", param, ctx)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a team is: at a URL, or else in a folder, served or not."""
+
+    team: Path
+    state: Path | None = None
+    url: str | None = None
+    model: str | None = None
+
+
+team = click.argument("team", type=PATH)
+state = click.option("--state", type=PATH, help="The state folder.  [default: .shoal by the team]")
+model = click.option("--model", help="Replaces the default model, such as openai:NAME.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
+
+
+def request(command: Command) -> Command:
+    """The options that describe a job, named as the client names them."""
+    for option in (
+        click.option("--priority", type=int, default=0, help="Higher goes first."),
+        click.option("--context", "context_id", help="Continue this conversation."),
+        click.option("--input", type=JsonText(), help="The job's input."),
+        click.option("--to", help="An agent or workflow.  [default: the team decides]"),
+    ):
+        command = option(command)
+    return command
+
+
+def place(command: Command) -> Command:
+    """Gives the command a `Place`, and `as_json`."""
+
+    @click.option("--url", envvar="SHOAL_URL", help="A served team.  [env: SHOAL_URL]")
+    @click.option("--team", type=PATH, default=".", help="Without a URL: the team's folder.")
+    @state
+    @model
+    @as_json
+    @functools.wraps(command)
+    def located(
+        url: str | None, team: Path, state: Path | None, model: str | None, **options: Any
+    ) -> None:
+        command(Place(team, state, url, model), **options)
+
+    return located

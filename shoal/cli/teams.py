@@ -1,0 +1,87 @@
+"""Commands that take a team."""
+
+import sys
+import threading
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shoal.cli import options
+from shoal.cli.options import Place
+
+if TYPE_CHECKING:
+    from shoal.client import Client
+
+
+@click.command()
+@click.argument("folder", type=options.PATH)
+@click.option("--example", default="starter", help="The example team to copy.")
+@click.option("--model", help="The team's model: local, openai:NAME or anthropic:NAME.")
+def init(folder: Path, example: str, model: str | None) -> None:
+    """Write a starter team."""
+    from shoal.cli.scaffold import write_team
+
+    if model is None and sys.stdin.isatty() and sys.stderr.isatty():
+        click.echo("`local` needs no key, and downloads 6 GB once.", err=True)
+        model = click.prompt("Model (local, openai:NAME or anthropic:NAME)", "local", err=True)
+    hint = write_team(folder, example, model or "local")
+    click.echo(f"Wrote {folder / 'team.yaml'}. Try it:\n  {hint}")
+
+
+@click.command()
+@options.team
+@options.model
+def check(team: Path, model: str | None) -> None:
+    """Validate a team, and try its models, MCP servers and skills."""
+    import asyncio
+
+    from shoal.actors.spec.loading import load_team
+    from shoal.cli.checkup import check_team
+
+    if not asyncio.run(check_team(load_team(team, model=model))):
+        sys.exit(1)
+
+
+@click.command()
+@options.team
+@click.argument("text", default="")
+@options.request
+@options.model
+@options.state
+@options.as_json
+def run(
+    team: Path, text: str, model: str | None, state: Path | None, as_json: bool, **request: Any
+) -> None:
+    """Run one job, with live progress."""
+    from shoal.cli.jobs import finish
+    from shoal.cli.reach import reach
+
+    place, message_id = Place(team, state, model=model), uuid.uuid4().hex
+
+    async def submit(client: "Client") -> str:
+        return (await client.submit(text, message_id=message_id, **request)).id
+
+    # On disk first, so that a wrong name or input is refused before Ray starts.
+    finish(place, reach(place, submit), as_json=as_json)
+
+
+@click.command()
+@options.team
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=8000, show_default=True)
+@options.model
+@options.state
+def serve(team: Path, host: str, port: int, model: str | None, state: Path | None) -> None:
+    """Serve a team until stopped, and resume its unfinished jobs."""
+    from shoal.actors.spec.loading import load_team
+    from shoal.cli.output import say
+    from shoal.serve.laptop import serving
+    from shoal.serve.state_folder import StateFolder
+
+    loaded, folder = load_team(team, model=model), StateFolder.of(team, state)
+    with folder.owned(), serving(loaded, folder, host, port) as url:
+        say(f"Serving {loaded.name} at {url}")
+        say(f"The token is SHOAL_TOKEN if that is set, or else in {folder.path / 'token'}")
+        threading.Event().wait()

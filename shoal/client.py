@@ -1,0 +1,284 @@
+"""The Python client. Calls made at about the same time travel together."""
+
+import asyncio
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote, urlsplit
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from shoal.actors.spec.events import EVENT, Event
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.queries import JobPage
+from shoal.actors.spec.submission import MAX_BATCH_JOBS, Receipt, Reply, Submission
+from shoal.actors.spec.values import Json, plain
+from shoal.actors.spec.work import JobDetail, JobStatus
+from shoal.serve.state_folder import LOOPBACK, StateFolder
+from shoal.wire import Wire
+
+PATIENCE_S = 30
+MAX_BATCH_BYTES = 4 * 2**20
+
+Until = Literal["finished", "settled"]
+
+_STATUS = TypeAdapter(JobStatus)
+_DETAIL = TypeAdapter(JobDetail)
+_PAGE = TypeAdapter(JobPage)
+_RECEIPTS = TypeAdapter(list[Receipt])
+_ARRIVALS = TypeAdapter(dict[str, Receipt])
+
+
+@asynccontextmanager
+async def connect(
+    url: str | None = None,
+    token: str | None = None,
+    *,
+    patience: float = PATIENCE_S,
+    transport: httpx.AsyncBaseTransport | None = None,
+) -> AsyncIterator["Client"]:
+    """By default SHOAL_URL and SHOAL_TOKEN, or else the team served from the current folder.
+
+    A team that cannot be reached is tried again for `patience` seconds.
+    """
+    state = StateFolder.of(Path.cwd())
+    server = state.server()
+    if not (url := url or os.environ.get("SHOAL_URL") or (server.url if server else None)):
+        raise ShoalError("No team is served from this folder; give a URL.", Cause.INVALID)
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ShoalError(f"'{url}' is not a URL such as http://127.0.0.1:8000.", Cause.INVALID)
+    token = token or os.environ.get("SHOAL_TOKEN") or state.token_for(url)
+    headers = {"Content-Type": "application/json"}
+    async with httpx.AsyncClient(
+        base_url=url,
+        headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
+        timeout=httpx.Timeout(None, connect=10),
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
+        trust_env=parts.hostname not in LOOPBACK,
+        transport=transport,
+    ) as http:
+        client = Client(Wire(http, patience))
+        try:
+            yield client
+        finally:
+            await client.close()
+
+
+class Client:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self._unsent: list[tuple[bytes, asyncio.Future[JobStatus]]] = []
+        self._unwatched: dict[Until, dict[str, list[asyncio.Future[JobStatus]]]] = {}
+        self._background: set[asyncio.Task[None]] = set()
+
+    async def submit(
+        self, text: str = "", *, to: str | None = None, input: object = None, **options: Any
+    ) -> "Job":
+        """Returns once the job is on disk. `options` are the other fields of `Submission`."""
+        options["message_id"] = options.get("message_id") or uuid.uuid4().hex
+        try:
+            submission = Submission(text=plain(text), to=to, input=plain(input), **options)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise ShoalError(f"{problem['loc'][0]}: {problem['msg']}", Cause.INVALID) from None
+        accepted: asyncio.Future[JobStatus] = asyncio.get_running_loop().create_future()
+        if not self._unsent:
+            self._spawn(self._send_submissions())
+        self._unsent.append((to_json(submission, exclude_none=True), accepted))
+        return Job(self, (await accepted).id)
+
+    async def map(
+        self, inputs: Iterable[object], *, to: str | None = None, text: str = "", **options: Any
+    ) -> list[Json]:
+        """One job for each input; a string is the job's text. Gives the outputs in order.
+
+        A job that fails leaves its `ShoalError` in its place. A full queue is waited out.
+        """
+
+        async def run(item: object) -> Json:
+            words, given = (item, None) if isinstance(item, str) else (text, item)
+            while True:
+                try:
+                    job = await self.submit(words, to=to, input=given, **options)
+                except ShoalError as error:
+                    if error.cause is not Cause.RATE_LIMITED:
+                        return error
+                    await asyncio.sleep(error.failure.retry_after or 1)
+                else:
+                    break
+            try:
+                return await job.result()
+            except ShoalError as error:
+                return error
+
+        return await asyncio.gather(*(run(item) for item in inputs))
+
+    def job(self, id: str) -> "Job":
+        return Job(self, id)
+
+    async def jobs(
+        self, *, state: str | None = None, before: int | None = None, limit: int = 50
+    ) -> JobPage:
+        page = await self.wire.get("/api/jobs", state=state, before=before, limit=limit)
+        return _PAGE.validate_json(page)
+
+    async def prune(self, older_than: float | str) -> int:
+        return int(await self.wire.request("POST", "/api/prune", {"older_than": older_than}))
+
+    async def close(self) -> None:
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+
+    def arrival(self, job: str, until: Until) -> asyncio.Future[JobStatus]:
+        arrived: asyncio.Future[JobStatus] = asyncio.get_running_loop().create_future()
+        if until not in self._unwatched or len(self._unwatched[until]) >= MAX_BATCH_JOBS:
+            self._unwatched[until] = defaultdict(list)
+            self._spawn(self._watch(until, self._unwatched[until]))
+        self._unwatched[until][job].append(arrived)
+        return arrived
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    async def _send_submissions(self) -> None:
+        while self._unsent:
+            size = count = 0
+            for encoded, _ in self._unsent[:MAX_BATCH_JOBS]:
+                if count and size + len(encoded) > MAX_BATCH_BYTES:
+                    break
+                size, count = size + len(encoded), count + 1
+            batch = self._unsent[:count]
+            body = b'{"jobs":[%b]}' % b",".join(encoded for encoded, _ in batch)
+            try:
+                reply = await self.wire.send_patiently("/api/batches", body)
+                receipts = _RECEIPTS.validate_json(reply)
+            except ShoalError as error:
+                receipts = [Receipt(error=error.failure)] * count
+            del self._unsent[:count]
+            for (_, accepted), receipt in zip(batch, receipts, strict=True):
+                _resolve(accepted, receipt)
+
+    async def _watch(
+        self, until: Until, waiting: dict[str, list[asyncio.Future[JobStatus]]]
+    ) -> None:
+        if self._unwatched.get(until) is waiting:
+            del self._unwatched[until]
+
+        async def listen() -> None:
+            body = {"jobs": list(waiting), "until": until}
+            async with aclosing(self.wire.lines("POST", "/api/waits", body)) as lines:
+                async for line in lines:
+                    for job, receipt in _ARRIVALS.validate_json(line).items():
+                        for arrived in waiting.pop(job):
+                            _resolve(arrived, receipt)
+
+        try:
+            while waiting:
+                await self.wire.patiently(listen)
+        except ShoalError as error:
+            for futures in waiting.values():
+                for arrived in futures:
+                    _resolve(arrived, Receipt(error=error.failure))
+
+
+class Job:
+    def __init__(self, client: Client, id: str) -> None:
+        self.id = id
+        self._client = client
+        self._wire = client.wire
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    async def result(self) -> Json:
+        """The output, once the job is over, however long it waits for people on the way."""
+        status = await self._client.arrival(self.id, "finished")
+        if status.error:
+            raise ShoalError.of(status.error)
+        return status.output
+
+    async def wait(self) -> JobStatus:
+        """The status, once the job is over or wants a person."""
+        return await self._client.arrival(self.id, "settled")
+
+    async def status(self) -> JobStatus:
+        return _STATUS.validate_json(await self._wire.get(self._path("/status")))
+
+    async def detail(self) -> JobDetail:
+        """The status, with every task and side effect."""
+        return _DETAIL.validate_json(await self._wire.get(self._path("")))
+
+    async def events(self, after: int = 0) -> AsyncGenerator[Event]:
+        """The job's log, then what happens live until it is over. Each event comes once."""
+        while True:
+            status = await self.status()
+            if status.state.finished and status.cursor <= after:
+                return
+            try:
+                async with aclosing(
+                    self._wire.lines("GET", self._path("/events"), after=after)
+                ) as lines:
+                    async for line in lines:
+                        if line.startswith(b"data: "):
+                            event = EVENT.validate_json(line[6:])
+                            after = max(after, event.seq)
+                            yield event
+            except ShoalError as error:
+                if error.cause not in (Cause.UNAVAILABLE, Cause.INTERRUPTED):
+                    raise
+
+    async def answer(self, value: object, *, question: str | None = None) -> JobStatus:
+        """Answers a question, or gives the result of a call whose outcome is unknown."""
+        return await self._post("/answers", Reply(question=question, value=plain(value)))
+
+    async def approve(self, value: object = None, *, question: str | None = None) -> JobStatus:
+        """`value` edits a call's arguments, or sets a top-up such as `{"tokens": 50_000}`."""
+        reply = Reply(question=question, action="approve", value=plain(value))
+        return await self._post("/answers", reply)
+
+    async def reject(self, reason: str | None = None, *, question: str | None = None) -> JobStatus:
+        return await self._post("/answers", Reply(question=question, action="reject", value=reason))
+
+    async def cancel(self, task: int = 0) -> JobStatus:
+        """Cancels the job, or only the task with this number."""
+        return await self._post("/cancel", task=task)
+
+    async def pause(self) -> JobStatus:
+        return await self._post("/pause")
+
+    async def resume(self) -> JobStatus:
+        return await self._post("/resume")
+
+    async def retry(self) -> JobStatus:
+        """Runs again only what failed."""
+        return await self._post("/retry")
+
+    async def fork(self, step: str) -> "Job":
+        """A new job that keeps what came before this step."""
+        return Job(self._client, (await self._post("/forks", {"step": step})).id)
+
+    def _path(self, rest: str) -> str:
+        return f"/api/jobs/{quote(self.id, safe='')}{rest}"
+
+    async def _post(self, rest: str, body: Json = None, **parameters: Any) -> JobStatus:
+        reply = await self._wire.request("POST", self._path(rest), body, **parameters)
+        return _STATUS.validate_json(reply)
+
+
+def _resolve(future: asyncio.Future[JobStatus], receipt: Receipt) -> None:
+    if future.done():
+        return
+    if receipt.job:
+        future.set_result(receipt.job)
+    elif receipt.error:
+        future.set_exception(ShoalError.of(receipt.error))
