@@ -1,6 +1,8 @@
 """Every HTTP endpoint, put together."""
 
 import math
+import pkgutil
+from importlib import import_module
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -8,8 +10,9 @@ from fastapi.responses import JSONResponse
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.queries import GetLoad
-from shoal.serve import rest
+from shoal.serve import endpoints
 from shoal.serve.auth import Authentication
+from shoal.serve.dependencies import Via
 from shoal.serve.gateway import Gateway
 
 HTTP_STATUS = {
@@ -27,14 +30,15 @@ def build_app(gateway: Gateway, token: str) -> FastAPI:
     app.add_exception_handler(ShoalError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_invalid)
     app.add_api_route("/healthz", _health)
-    app.include_router(rest.router)
+    for found in pkgutil.iter_modules(endpoints.__path__, f"{endpoints.__name__}."):
+        app.include_router(import_module(found.name).router)
     return app
 
 
-async def _health(gateway: rest.Via) -> str:
+async def _health(gateway: Via) -> str:
     """200 once jobs can run."""
     for name, load in (await gateway.ask(GetLoad())).items():
-        if gateway.team.agents[name].replicas.min and not load.replicas:
+        if gateway.team.staff[name].replicas.min and not load.replicas:
             raise ShoalError("An agent has no replica yet.", Cause.UNAVAILABLE, retry_after=1)
     return "ok"
 

@@ -1,6 +1,5 @@
 """The team on Ray: a supervisor actor, and a Serve deployment for the ingress and each agent."""
 
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -21,7 +20,7 @@ HAND_OVER_S = 120
 MAX_OPEN_CALLS = 100_000
 
 
-def start_supervisor(site: RaySite, database: Path) -> Any:
+def start_supervisor(site: RaySite, database: str) -> Any:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor: Any = ray.remote(SupervisorActor)
     return actor.options(
@@ -62,7 +61,7 @@ def deploy(application: serve.Application, name: str) -> None:
 
 
 def build_application(site: RaySite, token: str, host: str, port: int) -> serve.Application:
-    agents = [_agent(site, name, agent) for name, agent in site.team.agents.items()]
+    agents = [_agent(site, name, agent) for name, agent in site.team.staff.items()]
     ingress: Any = serve.deployment(
         ListeningIngress,
         name="shoal.ingress",

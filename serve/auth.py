@@ -13,6 +13,8 @@ PUBLIC_SUFFIXES = ("/.well-known/agent-card.json",)
 class Caller:
     name: str
     is_operator: bool = False
+    allowed: tuple[str, ...] | None = None
+    """The agents and workflows that it may use; None for all."""
 
     @property
     def owner(self) -> str | None:

@@ -9,7 +9,7 @@ import ray
 from ray.exceptions import RayError
 from ray.serve.config import AutoscalingConfig, AutoscalingContext, AutoscalingPolicy
 
-from shoal.actors.spec.team import Replicas
+from shoal.actors.spec.placement import Replicas
 from shoal.serve.site import RaySite
 
 POLL_S = 0.25

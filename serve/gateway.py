@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from shoal.actors.spec import queries as q
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.files import File
 from shoal.actors.spec.link import Link
 from shoal.actors.spec.submission import Submission
-from shoal.actors.spec.team import Team
+from shoal.actors.spec.team import LEAD, Team
 from shoal.actors.spec.values import digest, plain
 from shoal.actors.spec.work import JobStatus, Order, Request
 from shoal.serve.auth import Caller
@@ -34,27 +35,41 @@ class Gateway:
         self._start()
         return self._link.ask(query)
 
-    def request(self, caller: Caller, submission: Submission) -> Request:
+    def job_for(self, caller: Caller, submission: Submission) -> q.Submit:
         """One caller sending one message id with the same content always gets the same job id."""
-        order = Order(
-            submission.to or self.team.front_door, plain(submission.text), plain(submission.input)
-        )
+        to = submission.to or self.team.front_door
+        if caller.allowed is not None and to not in (*caller.allowed, LEAD):
+            raise ShoalError(f"This token may not use '{to}'.", Cause.REFUSED)
+        order = Order(to, plain(submission.text), plain(submission.input))
+        files = {
+            path: file.model_copy(update={"written_by": None})
+            for path, file in (submission.files or {}).items()
+        }
         message_id = submission.message_id or uuid.uuid4().hex
-        id = digest([caller.name, message_id, submission.context_id, *vars(order).values()])
-        return Request(
+        content = [to, order.text, order.input, files and plain(files)]
+        id = digest([caller.name, message_id, submission.context_id, content])
+        request = Request(
             id,
             order,
             caller.name,
             message_id,
             submission.context_id or id,
+            None if caller.allowed is None else list(caller.allowed),
             submission.priority,
             submission.tokens,
             submission.cost,
             submission.timeout,
+            submission.hops,
+            submission.traceparent,
         )
+        return q.Submit(request, files)
 
     def submit(self, caller: Caller, submission: Submission) -> asyncio.Future[JobStatus]:
-        return self.ask(q.Submit(self.request(caller, submission)))
+        return self.ask(self.job_for(caller, submission))
+
+    async def files(self, job: str, owner: str | None) -> dict[str, File]:
+        await self.ask(q.GetStatus(job, owner))
+        return {it.key: File(**it.value) for it in await self.ask(q.GetRecords(job))}
 
     @contextmanager
     def watching(

@@ -24,7 +24,7 @@ def app_for(site: RaySite, token: str) -> "FastAPI":
 
 
 class ListeningIngress:
-    """On one machine the replica takes the port itself, as Serve's proxy would be the bottleneck."""
+    """On one machine the replica takes the port itself, since Serve's proxy is far slower."""
 
     def __init__(self, site: RaySite, token: str, host: str, port: int, agents: object) -> None:
         """`agents` only makes Serve deploy them: they pull their work from the supervisor."""

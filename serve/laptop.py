@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shoal.actors.agent.models import local
 from shoal.actors.spec.team import Team
-from shoal.actors.supervisor.database import Database
+from shoal.actors.supervisor.database import open_database
 from shoal.serve.embedded_ray import embedded_ray
 from shoal.serve.ports import listen
 from shoal.serve.state_folder import StateFolder
@@ -21,7 +21,7 @@ def serving(
     team: Team, state: StateFolder, host: str = "127.0.0.1", port: int = 0
 ) -> Iterator[str]:
     """Gives the team's URL. The caller owns `state`."""
-    Database(state.database).close()  # a store that cannot be used is reported before Ray starts
+    open_database(state.store).close()  # a store that cannot be used is reported before Ray starts
     for spec in team.needed_models():
         if spec.provider == "local":
             local.prepare(spec, team.folder)
@@ -41,7 +41,7 @@ def serving(
 
         logging.getLogger("ray.serve").addFilter(lambda record: False)
         site = RaySite(team, {"HOME": str(Path.home())}, state.log)
-        supervisor = start_supervisor(site, state.database)
+        supervisor = start_supervisor(site, state.store)
         try:
             warm_up(site)
             serve.start(proxy_location="Disabled")

@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -29,11 +29,17 @@ class StateInUse(ShoalError):
 @dataclass(frozen=True)
 class StateFolder:
     path: Path
+    store_url: str | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, team: Path, chosen: Path | None = None) -> "StateFolder":
+    def of(cls, team: Path, chosen: Path | None = None, store: str | None = None) -> "StateFolder":
         """`team` is the team's file or folder."""
-        return cls((chosen or (team if team.is_dir() else team.parent) / STATE_FOLDER).resolve())
+        beside = (team if team.is_dir() else team.parent) / STATE_FOLDER
+        return cls((chosen or beside).resolve(), store or os.environ.get("SHOAL_STORE"))
+
+    @property
+    def store(self) -> str:
+        return self.store_url or str(self.database)
 
     @property
     def database(self) -> Path:

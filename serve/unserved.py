@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from shoal.actors.spec.link import Link
 from shoal.actors.spec.team import Team
-from shoal.actors.supervisor.database import Database
+from shoal.actors.supervisor.database import open_database
 from shoal.actors.supervisor.store import Store
 from shoal.actors.supervisor.switchboard import Switchboard
 from shoal.serve.app import build_app
@@ -18,7 +18,7 @@ from shoal.serve.state_folder import StateFolder
 @contextlib.contextmanager
 def unserved(team: Team, state: StateFolder) -> Iterator[FastAPI]:
     """The caller owns `state`."""
-    with contextlib.closing(Store(Database(state.database))) as store:
+    with contextlib.closing(Store(open_database(state.store))) as store:
         store.claim()
         # With no places, jobs stay queued and their clocks stand still.
         places = {"jobs": 0, "queue": team.limits.jobs + team.limits.queue}

@@ -4,7 +4,7 @@ import asyncio
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,8 @@ from pydantic_core import to_json
 
 from shoal.actors.spec.events import EVENT, Event
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.files import File, JobPath
+from shoal.actors.spec.outline import KeptPlan
 from shoal.actors.spec.queries import JobPage
 from shoal.actors.spec.submission import MAX_BATCH_JOBS, Receipt, Reply, Submission
 from shoal.actors.spec.values import Json, plain
@@ -31,6 +33,8 @@ Until = Literal["finished", "settled"]
 _STATUS = TypeAdapter(JobStatus)
 _DETAIL = TypeAdapter(JobDetail)
 _PAGE = TypeAdapter(JobPage)
+_PLANS = TypeAdapter(list[KeptPlan])
+_FILES = TypeAdapter(dict[JobPath, File])
 _RECEIPTS = TypeAdapter(list[Receipt])
 _ARRIVALS = TypeAdapter(dict[str, Receipt])
 
@@ -79,15 +83,25 @@ class Client:
         self._background: set[asyncio.Task[None]] = set()
 
     async def submit(
-        self, text: str = "", *, to: str | None = None, input: object = None, **options: Any
+        self,
+        text: str = "",
+        *,
+        to: str | None = None,
+        input: object = None,
+        files: Mapping[str, bytes] | None = None,
+        **options: Any,
     ) -> "Job":
         """Returns once the job is on disk. `options` are the other fields of `Submission`."""
         options["message_id"] = options.get("message_id") or uuid.uuid4().hex
         try:
+            if files:
+                options["files"] = {path: File.of(content) for path, content in files.items()}
             submission = Submission(text=plain(text), to=to, input=plain(input), **options)
         except ValidationError as error:
             problem = error.errors()[0]
-            raise ShoalError(f"{problem['loc'][0]}: {problem['msg']}", Cause.INVALID) from None
+            raise ShoalError(
+                ": ".join([*map(str, problem["loc"][:1]), problem["msg"]]), Cause.INVALID
+            ) from None
         accepted: asyncio.Future[JobStatus] = asyncio.get_running_loop().create_future()
         if not self._unsent:
             self._spawn(self._send_submissions())
@@ -123,11 +137,12 @@ class Client:
     def job(self, id: str) -> "Job":
         return Job(self, id)
 
-    async def jobs(
-        self, *, state: str | None = None, before: int | None = None, limit: int = 50
-    ) -> JobPage:
-        page = await self.wire.get("/api/jobs", state=state, before=before, limit=limit)
-        return _PAGE.validate_json(page)
+    async def jobs(self, **filters: object) -> JobPage:
+        """Filters: `state`, `context_id`, `confidence_below`; and `limit` and `before` to page."""
+        return _PAGE.validate_json(await self.wire.get("/api/jobs", **filters))
+
+    async def plans(self) -> list[KeptPlan]:
+        return _PLANS.validate_json(await self.wire.get("/api/plans"))
 
     async def prune(self, older_than: float | str) -> int:
         return int(await self.wire.request("POST", "/api/prune", {"older_than": older_than}))
@@ -236,6 +251,15 @@ class Job:
             except ShoalError as error:
                 if error.cause not in (Cause.UNAVAILABLE, Cause.INTERRUPTED):
                     raise
+
+    async def files(self) -> dict[str, bytes]:
+        """The job's files that its agents wrote."""
+        files = _FILES.validate_json(await self._wire.get(self._path("/files")))
+        return {path: file.content for path, file in files.items() if file.written_by}
+
+    async def amend(self, text: str) -> JobStatus:
+        """Sends a changed requirement to the job's unfinished work."""
+        return await self._post("/amendments", {"text": plain(text)})
 
     async def answer(self, value: object, *, question: str | None = None) -> JobStatus:
         """Answers a question, or gives the result of a call whose outcome is unknown."""

@@ -22,7 +22,7 @@ class Wire:
         self._http = http
         self._patience_s = patience_s
 
-    async def get(self, path: str, **parameters: Any) -> bytes:
+    async def get(self, path: str, /, **parameters: Any) -> bytes:
         return await self.patiently(lambda: self.request("GET", path, None, **parameters))
 
     async def send_patiently(self, path: str, body: bytes) -> bytes:

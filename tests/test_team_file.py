@@ -21,7 +21,8 @@ from shoal.actors.spec.plan import Plan
 from shoal.actors.spec.schemas import schema_errors, team_schema
 from shoal.actors.spec.team import Team
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "team-file.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[1] / "docs"
+MANUAL = (DOCS / "team-file.md").read_text(encoding="utf-8")
 AGENT = "agents:\n  a:\n    description: Answers.\n"
 STEPS = AGENT + "workflows:\n  w:\n    description: Works.\n    steps:\n"
 SERVER = "mcpServers:\n  orders: {command: python}\n"
@@ -68,7 +69,8 @@ def test_the_manuals_example_loads_however_it_is_saved(tmp_path):
 def test_the_manual_lists_every_key():
     schema = Team.model_json_schema()
     keys = {key for it in (schema, *schema["$defs"].values()) for key in it.get("properties", ())}
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", MANUAL, re.M))))
+    pages = "\n".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", pages, re.M))))
     assert keys - documented == {"folder"}
 
 

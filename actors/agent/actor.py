@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import uvloop
 
-from shoal.actors.agent.loop import ModelAgent
+from shoal.actors.agent.behaviours import behaviour_of
 from shoal.actors.agent.models import Model, open_model
 from shoal.actors.agent.run import Kit
-from shoal.actors.agent.task import PythonAgent
-from shoal.actors.agent.worker import Behaviour, Worker
+from shoal.actors.agent.worker import Worker
 from shoal.actors.spec.link import Link
 from shoal.actors.spec.team import Team
 
@@ -40,7 +39,7 @@ class AgentActor:
         self._own_servers: McpServers | None = None
         self._shared_servers: McpServers | None = None
         kit = Kit(site.team, name, site.join(name), self._model, self._servers)
-        self._worker = Worker(kit, self._behaviour(kit))
+        self._worker = Worker(kit, behaviour_of(kit))
         gc.freeze()
         # A loop of its own, so that a function that blocks cannot fail Serve's health checks.
         self._loop = uvloop.new_event_loop()
@@ -60,12 +59,6 @@ class AgentActor:
         await self._worker.drain()
         if self._own_servers:
             await self._own_servers.close()
-
-    def _behaviour(self, kit: Kit) -> Behaviour:
-        if kit.agent.run:
-            return PythonAgent(kit, kit.agent.run)
-        self._model(kit.agent.model)  # its client's slow import belongs to start-up
-        return ModelAgent(kit)
 
     def _model(self, name: str) -> Model:
         if name not in self._models:

@@ -50,15 +50,19 @@ async def consult(run: Run, key: str, prompt: Prompt, counted: int | None = None
 
 
 async def _ask(run: Run, key: str, name: str, prompt: Prompt, counted: int | None) -> Reply:
-    spec = run.kit.team.models[name]
-    reserve = None
+    kit, reserve = run.kit, None
+    spec, hooks = kit.team.models[name], kit.agent.hooks
     if not run.journal.recorded(key):
+        if hooks.before_model:
+            prompt, counted = await kit.hook(hooks.before_model, prompt), None
         reserve = spec.priced(Usage(counted or most_prompt_tokens(prompt), spec.reply_tokens))
 
     async def perform(performance: Performance) -> Json:
         on_delta = partial(run.journal.note, "delta") if performance.watched else None
-        reply = await run.kit.model(name).complete(prompt, on_delta)
+        reply = await kit.model(name).complete(prompt, on_delta)
         performance.usage = reply.usage and spec.priced(reply.usage)
+        if hooks.after_model:
+            reply = await kit.hook(hooks.after_model, prompt, reply)
         return REPLY.dump_python(reply, exclude_none=True)
 
     call = Call(key, "model", name, reserve=reserve)

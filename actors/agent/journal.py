@@ -58,6 +58,10 @@ class Journal:
     def recorded(self, key: str) -> Outcome | None:
         return self._recorded.get(key)
 
+    def knows(self, prefix: str) -> bool:
+        """Whether an earlier attempt recorded a call whose key starts so."""
+        return any(key.startswith(prefix) for key in self._recorded)
+
     async def call(
         self, call: Call, arguments: Json = None, perform: Perform | None = None
     ) -> Json:
@@ -164,8 +168,8 @@ class Journal:
             self._send(m.Idle(self.lease, list(self._held)))
 
     async def _replay(self, call: Call) -> None:
-        if call.key in self._unreplayed:
-            self._unreplayed.remove(call.key)
+        if call.key in self._recorded:
+            self._unreplayed.discard(call.key)
             if self._replayed and not self._unreplayed:
                 self._replayed.set()
         elif not call.key.startswith(INCIDENTAL):

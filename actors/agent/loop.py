@@ -2,87 +2,161 @@
 
 import asyncio
 import json
+import re
 from collections import Counter
+from dataclasses import replace
 
-from shoal.actors.agent.builtins import built_in_tools
+from shoal.actors.agent.builtins import built_in_tools, files
 from shoal.actors.agent.builtins.skills import skill_lines
-from shoal.actors.agent.consult import consult, most_tokens
-from shoal.actors.agent.run import Kit, Run
+from shoal.actors.agent.context import Conversation
+from shoal.actors.agent.run import Draft, Kit, Run
 from shoal.actors.agent.tools import Toolbox, Toolset
-from shoal.actors.spec.chat import Image, Message, Prompt, Reply, ToolCall, ToolResult, UserMessage
+from shoal.actors.spec.chat import Image, Reply, ToolCall, ToolResult, UserMessage
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.values import Json, as_text, plain
 from shoal.actors.spec.work import Envelope
 
 WARN_AFTER_REPEATS = 3
 STOP_AFTER_REPEATS = 6
+RECENT_TURNS = 20
+"""Repeats further apart than this are not a loop."""
 
 
 class ModelAgent:
     strict = False
 
     def __init__(self, kit: Kit) -> None:
-        agent = kit.agent
-        self._toolbox = Toolbox(kit, built_in_tools(kit))
-        parts = [agent.instructions or agent.description, skill_lines(kit)]
-        self._system = "\n\n".join(filter(None, parts))
+        self.toolbox = Toolbox(kit, built_in_tools(kit))
+        parts = [kit.agent.instructions or kit.agent.description, skill_lines(kit)]
+        self.system = "\n\n".join(filter(None, parts))
 
-    async def __call__(self, run: Run) -> Json:
-        messages: list[Message] = [UserMessage(briefing(run.envelope))]
-        repeats: Counter[tuple[str, str, int]] = Counter()
-        counted = None
-        toolset = await self._toolbox.toolset(run)
-        for turn in range(run.kit.agent.max_turns):
-            prompt = Prompt(self._system, messages, toolset.specs)
-            reply = await consult(run, f"t{turn}", prompt, counted)
-            if not reply.calls:
-                return _answer(reply)
-            results = await _run_calls(run, toolset, f"t{turn}", reply)
-            added: list[Message] = [reply, *results, *_warnings(repeats, reply.calls, results)]
-            messages += added
-            counted = (
-                reply.usage.input_tokens + sum(map(most_tokens, added)) if reply.usage else None
-            )
+    def begin(self, run: Run) -> Draft:
+        return _Loop(self, run).draft
+
+
+class _Loop:
+    def __init__(self, agent: ModelAgent, run: Run) -> None:
+        self._agent = agent
+        self._run = run
+        self._turn = 0
+        self._amendments_told = 0
+        self._repeats: Counter[tuple[str, str, int]] = Counter()
+        self._last_seen: dict[tuple[str, str, int], int] = {}
+        self._talk: Conversation
+        self._toolset: Toolset
+
+    async def draft(self, feedback: str | None) -> Json:
+        run = self._run
+        if feedback is None:
+            opening = briefing(run.envelope, await run.history())
+            self._talk = Conversation(run, self._agent.system, opening)
+            self._toolset = await self._agent.toolbox.toolset(run)
+        else:
+            self._talk.add(UserMessage(feedback))
+        await self._tell_amendments()
+        while self._turn < run.kit.agent.max_turns:
+            if run.parked and files.READ.name not in self._toolset.granted:
+                self._toolset = self._toolset.plus(*files.FOR_PARKED)
+            key, self._turn = f"t{self._turn}", self._turn + 1
+            reply = await self._talk.reply(key, self._toolset, run.envelope.output)
+            if reply.calls:
+                await self._run_calls(key, reply)
+            if not (await self._tell_amendments() or reply.calls):
+                return parse_answer(reply, as_json=run.envelope.output is not None)
         raise ShoalError(f"No answer within max_turns ({run.kit.agent.max_turns}).", Cause.REFUSED)
 
+    async def _tell_amendments(self) -> bool:
+        """Passes on the requirements that changed since the last turn, if there are any."""
+        run, key = self._run, f"amendments#{self._turn}"
+        if len(run.envelope.amendments) == self._amendments_told:
+            return False
+        if not run.journal.recorded(key) and run.journal.knows(f"t{self._turn}@"):
+            return False  # replaying a turn that was taken before they came
+        amendments = await run.amendments(key)
+        for number in range(self._amendments_told, len(amendments)):
+            text = f"The requirement has changed: {amendments[number]}"
+            self._talk.add(UserMessage(text))
+            self._talk.keep(f"amendment {number}", text)
+        self._amendments_told = len(amendments)
+        return True
 
-def briefing(envelope: Envelope) -> str:
-    parts = [envelope.text]
+    async def _run_calls(self, turn: str, reply: Reply) -> None:
+        calls = [self._run_call(f"{turn}.{i}", call, reply) for i, call in enumerate(reply.calls)]
+        results = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+        warnings = self._watch_for_loops(reply.calls, results)
+        for index, result in enumerate(results):
+            text = self._talk.fit_result(f"{turn}.{index}", result.text, len(results))
+            self._talk.add(result if text is result.text else replace(result, text=text))
+        self._talk.add(*warnings)
+
+    async def _run_call(self, key: str, call: ToolCall, reply: Reply) -> ToolResult:
+        shown = self._toolset.shown
+        try:
+            if reply.stop != "done":
+                raise ShoalError("Your reply was cut off, so this call was not made.")
+            if (tool := shown.get(call.name)) is None:
+                raise ShoalError(f"There is no tool {call.name}. Use: {', '.join(shown)}.")
+            arguments = _arguments(call)
+            value = await tool.use(self._run, key, arguments)
+        except ShoalError as error:
+            return ToolResult(call.id, str(error), is_error=True)
+        if isinstance(value, dict) and value.keys() == {"text", "images"}:
+            images = [Image(**image) for image in value["images"]]
+            return ToolResult(call.id, as_text(value["text"] or ""), images=images)
+        if tool.kept_by is not None:
+            kept = self._talk.fit_result(key, as_text(value), len(reply.calls))
+            self._talk.keep(f"{tool.name} {arguments.get(tool.kept_by)}", kept)
+        return ToolResult(call.id, as_text(value))
+
+    def _watch_for_loops(
+        self, calls: list[ToolCall], results: list[ToolResult]
+    ) -> list[UserMessage]:
+        """Warns, then stops, an agent that keeps making one call and getting one result."""
+        warnings = []
+        pairs = zip(calls, results, strict=True)
+        for seen in dict.fromkeys((call.name, call.arguments, hash(it.text)) for call, it in pairs):
+            if self._turn - self._last_seen.get(seen, 0) > RECENT_TURNS:
+                self._repeats[seen] = 0
+            self._repeats[seen] += 1
+            self._last_seen[seen] = self._turn
+            what = (
+                f"called {seen[0]} {self._repeats[seen]} times with the same arguments and result"
+            )
+            if self._repeats[seen] >= STOP_AFTER_REPEATS:
+                raise ShoalError(f"Stopped in a loop: it {what}.", Cause.REFUSED)
+            if self._repeats[seen] >= WARN_AFTER_REPEATS:
+                warnings.append(UserMessage(f"You have {what}. Do something else, or answer."))
+        return warnings
+
+
+def briefing(envelope: Envelope, history: list[dict[str, Json]]) -> str:
+    parts = [
+        f"Earlier request: {it['text']}\nIts answer: {as_text(it['output'])}" for it in history
+    ]
+    parts.append(envelope.text)
     if envelope.input is not None:
         parts.append(f"Input: {as_text(envelope.input)}")
-    if envelope.item is not None:
+    if envelope.item is not None and as_text(envelope.item) not in envelope.text:
         parts.append(f"Item: {as_text(envelope.item)}")
     parts += [f"Result of {name}:\n{as_text(output)}" for name, output in envelope.needs.items()]
+    if envelope.output:
+        parts.append(f"Answer with only JSON that fits this schema: {as_text(envelope.output)}")
     return "\n\n".join(filter(None, parts)) or "Begin."
 
 
-def _answer(reply: Reply) -> str:
+def parse_answer(reply: Reply, *, as_json: bool) -> Json:
+    """Text that should be JSON and is not stays text, and the schema's check then says so."""
     if reply.stop == "length":
         raise ShoalError("The model's answer was cut off; raise the model's max_tokens.")
     if reply.stop == "refusal":
         raise ShoalError(f"The model refused: {reply.text}", Cause.REFUSED)
-    return reply.text
-
-
-async def _run_calls(run: Run, toolset: Toolset, turn: str, reply: Reply) -> list[ToolResult]:
-    if reply.stop != "done":
-        cut = "Your reply was cut off, so this call was not made. Try a shorter one."
-        return [ToolResult(call.id, cut, is_error=True) for call in reply.calls]
-    calls = [_run_call(run, toolset, f"{turn}.{i}", call) for i, call in enumerate(reply.calls)]
-    return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
-
-
-async def _run_call(run: Run, toolset: Toolset, key: str, call: ToolCall) -> ToolResult:
+    if not as_json:
+        return reply.text
+    fenced = re.search(r"^```\w*\n(.*)^```", reply.text, re.DOTALL | re.MULTILINE)
     try:
-        if (tool := toolset.shown.get(call.name)) is None:
-            raise ShoalError(f"There is no tool {call.name}. Use: {', '.join(toolset.shown)}.")
-        value = await tool.use(run, key, _arguments(call))
-    except ShoalError as error:
-        return ToolResult(call.id, str(error), is_error=True)
-    if isinstance(value, dict) and value.keys() == {"text", "images"}:
-        images = [Image(**image) for image in value["images"]]
-        return ToolResult(call.id, as_text(value["text"] or ""), images=images)
-    return ToolResult(call.id, as_text(value))
+        return plain(json.loads(fenced[1] if fenced else reply.text))
+    except (ValueError, RecursionError, ShoalError):
+        return reply.text
 
 
 def _arguments(call: ToolCall) -> dict[str, Json]:
@@ -93,18 +167,3 @@ def _arguments(call: ToolCall) -> dict[str, Json]:
     if not isinstance(arguments, dict):
         raise ShoalError("The arguments must be a JSON object.")
     return arguments
-
-
-def _warnings(
-    repeats: Counter[tuple[str, str, int]], calls: list[ToolCall], results: list[ToolResult]
-) -> list[UserMessage]:
-    """Warns, then stops, an agent that keeps making one call and getting one result."""
-    warnings = []
-    for seen in {(c.name, c.arguments, hash(r.text)) for c, r in zip(calls, results, strict=True)}:
-        repeats[seen] += 1
-        what = f"called {seen[0]} {repeats[seen]} times with the same arguments and result"
-        if repeats[seen] >= STOP_AFTER_REPEATS:
-            raise ShoalError(f"Stopped in a loop: it {what}.", Cause.REFUSED)
-        if repeats[seen] >= WARN_AFTER_REPEATS:
-            warnings.append(UserMessage(f"You have {what}. Do something else, or answer."))
-    return sorted(warnings, key=lambda warning: warning.text)

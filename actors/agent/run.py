@@ -3,17 +3,21 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from shoal.actors.agent.journal import Journal
 from shoal.actors.agent.models import Model
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.functions import load_function
 from shoal.actors.spec.link import Link
+from shoal.actors.spec.queries import GetHistory
 from shoal.actors.spec.team import Agent, Team
-from shoal.actors.spec.values import digest
-from shoal.actors.spec.work import Envelope
+from shoal.actors.spec.tracing import span_id, trace_id
+from shoal.actors.spec.values import Json, digest
+from shoal.actors.spec.work import Call, Envelope
 
 if TYPE_CHECKING:
     from shoal.actors.agent.mcp.servers import McpServers
@@ -28,6 +32,7 @@ class Kit:
     servers: Callable[[str], "McpServers"]
     """Gives the way to reach the named MCP server."""
     threads: ThreadPoolExecutor = field(init=False)
+    _functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # Room for parallel tools too, and for threads that outlive a canceled task.
@@ -35,7 +40,20 @@ class Kit:
 
     @property
     def agent(self) -> Agent:
-        return self.team.agents[self.name]
+        return self.team.staff[self.name]
+
+    def function(self, reference: str) -> Callable[..., Any]:
+        if reference not in self._functions:
+            self._functions[reference] = load_function(reference, self.team.folder)
+        return self._functions[reference]
+
+    async def hook(self, reference: str, *arguments: Json) -> Json:
+        """The last argument, or what the hook returned in its place. Any exception refuses."""
+        try:
+            changed = await self.invoke(self.function(reference), *arguments)
+        except Exception as error:
+            raise ShoalError(f"Refused by {reference}: {error}", Cause.REFUSED) from None
+        return arguments[-1] if changed is None else changed
 
     async def invoke(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Calls a user's function. A plain one gets a thread, so that it stalls nobody."""
@@ -55,6 +73,11 @@ class Run:
     kit: Kit
     envelope: Envelope
     journal: Journal
+    confidence: float | None = None
+    seen_files: dict[str, int] = field(default_factory=dict)
+    """The version of each job file as this task last read or wrote it."""
+    parked: dict[str, str] = field(default_factory=dict)
+    """Texts too big for the prompt, by path. They are in the journal, so no file is stored."""
 
     @property
     def job(self) -> str:
@@ -64,3 +87,42 @@ class Run:
         """The same for every try of one call, through crashes and retries."""
         job, task, _ = self.journal.lease
         return digest([job, task, self.kit.name, call_key])
+
+    def traceparent(self, call_key: str) -> str:
+        """What to send with a call, so that the other side's spans join the job's trace."""
+        job, task, _ = self.journal.lease
+        return f"00-{trace_id(job, self.envelope.traceparent)}-{span_id(job, task, call_key)}-01"
+
+    async def look_up(self, key: str, look: Callable[[], Awaitable[object]]) -> Json:
+        """Journals a read of something that may change, so that a replay sees what this run saw."""
+        return await self.journal.call(
+            Call(key, "step", key.partition("#")[0]), None, lambda _: look()
+        )
+
+    async def history(self) -> list[dict[str, Json]]:
+        """The `text` and `output` of the conversation's earlier jobs."""
+        if not self.envelope.continues:
+            return []
+        query = GetHistory(self.job, None)
+        return list(await self.look_up("history", lambda: self.kit.link.ask(query)))
+
+    async def amendments(self, key: str) -> list[str]:
+        """The changed requirements that the job has been sent."""
+
+        async def look() -> list[str]:
+            return list(self.envelope.amendments)
+
+        return list(await self.look_up(key, look))
+
+
+Draft = Callable[[str | None], Awaitable[Json]]
+"""Gives the task's output. Called again with feedback, it gives a better one."""
+
+
+class Behaviour(Protocol):
+    """What an agent does with a task."""
+
+    strict: bool
+    """Whether a replay must make exactly the recorded calls."""
+
+    def begin(self, run: Run) -> Draft: ...

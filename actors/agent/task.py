@@ -10,14 +10,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from shoal.actors.agent.builtins import built_in_tools
+from shoal.actors.agent.builtins.asking import ask
 from shoal.actors.agent.builtins.delegation import delegate
 from shoal.actors.agent.consult import consult
 from shoal.actors.agent.journal import Performance
-from shoal.actors.agent.run import Kit, Run
+from shoal.actors.agent.run import Draft, Kit, Run
 from shoal.actors.agent.tools import Toolbox, matches
 from shoal.actors.spec.chat import Prompt, UserMessage
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.functions import load_function
 from shoal.actors.spec.values import Json, digest, plain
 from shoal.actors.spec.work import Call
 
@@ -30,7 +30,7 @@ class Task:
     Each method then returns what it returned before, so side effects belong inside them.
     """
 
-    def __init__(self, run: Run, toolbox: Toolbox) -> None:
+    def __init__(self, run: Run, toolbox: Toolbox, feedback: str | None) -> None:
         self._run = run
         self._toolbox = toolbox
         self._made: Counter[str] | None = None
@@ -38,6 +38,8 @@ class Task:
         self.text = run.envelope.text
         self.caller = run.envelope.caller
         self.message_id = run.envelope.message_id
+        self.feedback = feedback
+        """Why the last output was sent back by a check or a review."""
 
     # Tasks that arrive together share these values, so each gets a copy when it looks.
 
@@ -60,8 +62,15 @@ class Task:
 
     async def ask(self, question: str) -> Json:
         """A person's answer. The task holds no worker while it waits."""
-        call = Call(self._key("a person", "ask", _text(question)), "ask", "person")
-        return await self._run.journal.call(call, {"text": question})
+        return await ask(self._run, self._key("a person", "ask", _text(question)), question)
+
+    async def history(self) -> list[dict[str, Json]]:
+        """The `text` and `output` of earlier jobs in the same conversation."""
+        return await self._run.history()
+
+    async def amendments(self) -> list[str]:
+        """The changed requirements that the job has been sent so far."""
+        return await self._run.amendments(self._key("amendments"))
 
     async def tool(self, name: str, /, **arguments: object) -> Json:
         """The result of one of this agent's `tools`."""
@@ -116,13 +125,16 @@ class PythonAgent:
     strict = True
 
     def __init__(self, kit: Kit, reference: str) -> None:
-        self._function = load_function(reference, kit.team.folder)
+        self._function = kit.function(reference)
         self._toolbox = Toolbox(kit, built_in_tools(kit))
 
-    async def __call__(self, run: Run) -> Json:
-        output = await run.kit.invoke(self._function, Task(run, self._toolbox))
-        run.journal.check_replayed()
-        return plain(output)
+    def begin(self, run: Run) -> Draft:
+        async def draft(feedback: str | None) -> Json:
+            # Calls that it makes again after feedback have the same keys, so they are not redone.
+            _previous_call.set("")
+            return plain(await run.kit.invoke(self._function, Task(run, self._toolbox, feedback)))
+
+        return draft
 
 
 def _text(value: object) -> str:

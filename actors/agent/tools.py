@@ -8,15 +8,13 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 
 from shoal.actors.agent.function_tools import FunctionTool
-from shoal.actors.agent.journal import INCIDENTAL, Performance
+from shoal.actors.agent.journal import INCIDENTAL, Perform, Performance
 from shoal.actors.agent.mcp.types import McpTool
 from shoal.actors.agent.run import Kit, Run
 from shoal.actors.spec.chat import ToolSpec
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.functions import load_function
 from shoal.actors.spec.schemas import schema_errors
-from shoal.actors.spec.team import Agent
-from shoal.actors.spec.values import Json, digest
+from shoal.actors.spec.values import Json, digest, plain
 from shoal.actors.spec.work import Call
 
 LISTING_TTL_S = 2.0
@@ -33,6 +31,9 @@ class Tool:
     parameters: dict[str, Json]
     use: Callable[[Run, str, Arguments], Awaitable[Json]]
     """Takes the run, the call's key and the arguments, and goes through the journal."""
+    read_only: bool = False
+    kept_by: str | None = None
+    """Its latest result for each value of this argument outlives a summary."""
 
 
 class Toolset:
@@ -47,6 +48,16 @@ class Toolset:
                 shown = f"{shown[: MAX_NAME_CHARS - 9]}_{digest(name)[:8]}"
             self.shown[shown] = tool
 
+    def plus(self, *tools: Tool) -> "Toolset":
+        """A tool that is here already keeps its place."""
+        return Toolset(
+            [*self.granted.values(), *(it for it in tools if it.name not in self.granted)]
+        )
+
+    @cached_property
+    def read_only(self) -> "Toolset":
+        return Toolset(tool for tool in self.granted.values() if tool.read_only)
+
     @cached_property
     def specs(self) -> list[ToolSpec]:
         return [ToolSpec(name, it.description, it.parameters) for name, it in self.shown.items()]
@@ -56,11 +67,60 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def tool_call(
-    agent: Agent, key: str, name: str, *, read_only: bool = False, server: str | None = None
-) -> Call:
-    effect = not (read_only or matches(name, agent.repeatable))
-    return Call(key, "tool", name, effect, matches(name, agent.approve), server)
+async def call_tool(
+    run: Run,
+    key: str,
+    name: str,
+    arguments: Arguments,
+    perform: Perform,
+    *,
+    repeatable: bool = False,
+    server: str | None = None,
+) -> Json:
+    """One journaled call, with the agent's hooks, approvals and `repeatable` applied."""
+    kit, agent = run.kit, run.kit.agent
+    if agent.hooks.before_tool and not run.journal.recorded(key):
+        arguments = plain(await kit.hook(agent.hooks.before_tool, name, plain(arguments)))
+
+    async def perform_and_hook(performance: Performance) -> object:
+        assert agent.hooks.after_tool
+        result = await perform(performance)
+        try:
+            return await kit.hook(agent.hooks.after_tool, name, performance.arguments, result)
+        except ShoalError as refusal:  # not an error, since the call did take effect
+            return f"The call was made, and its result is withheld. {refusal}"
+
+    effect = not (repeatable or matches(name, agent.repeatable))
+    call = Call(key, "tool", name, effect, matches(name, agent.approve), server)
+    return await run.journal.call(
+        call, arguments, perform_and_hook if agent.hooks.after_tool else perform
+    )
+
+
+def built_in(
+    name: str,
+    description: str,
+    act: Callable[[Run, str, Arguments], Awaitable[object]],
+    required: dict[str, Json],
+    optional: dict[str, Json] | None = None,
+    *,
+    read_only: bool = False,
+    kept_by: str | None = None,
+) -> Tool:
+    """A tool whose `act` is safe to run twice. A parameter is given by its schema or its type."""
+    properties = {
+        parameter: {"type": schema} if isinstance(schema, str) else schema
+        for parameter, schema in (required | (optional or {})).items()
+    }
+    parameters = {"type": "object", "properties": properties, "required": list(required)}
+
+    async def use(run: Run, key: str, arguments: Arguments) -> Json:
+        check_arguments(name, parameters, arguments)
+        return await call_tool(
+            run, key, name, arguments, lambda it: act(run, key, it.arguments), repeatable=True
+        )
+
+    return Tool(name, description, parameters, use, read_only, kept_by)
 
 
 def check_arguments(name: str, parameters: dict[str, Json], arguments: Arguments) -> None:
@@ -69,11 +129,11 @@ def check_arguments(name: str, parameters: dict[str, Json], arguments: Arguments
 
 
 class Toolbox:
-    def __init__(self, kit: Kit, built_in: Iterable[Tool] = ()) -> None:
+    def __init__(self, kit: Kit, built_ins: Iterable[Tool]) -> None:
         self._kit = kit
         grants = kit.agent.tools
         functions = [_function_tool(kit, grant) for grant in grants if ":" in grant]
-        self._local = [*built_in, *functions]
+        self._local = [*built_ins, *functions]
         self._servers = kit.team.servers_of(kit.agent)
         self._listed: dict[str, list[McpTool]] = {}
         self._toolset = Toolset(self._local)
@@ -88,7 +148,7 @@ class Toolbox:
                 remote = [_mcp_tool(name, tool) for name, tools in listed.items() for tool in tools]
                 granted = [tool for tool in remote if matches(tool.name, self._kit.agent.tools)]
                 self._listed, self._toolset = listed, Toolset([*self._local, *granted])
-        return self._toolset
+        return self._toolset.read_only if run.envelope.read_only else self._toolset
 
     async def _list(self, run: Run, server: str) -> list[McpTool]:
         access = self._kit.servers(server)
@@ -110,7 +170,7 @@ class Toolbox:
 
 
 def _function_tool(kit: Kit, reference: str) -> Tool:
-    function = FunctionTool(load_function(reference, kit.team.folder))
+    function = FunctionTool(kit.function(reference))
 
     async def use(run: Run, key: str, arguments: Arguments) -> Json:
         bind = partial(function.bind, idempotency_key=run.idempotency_key(key))
@@ -119,9 +179,10 @@ def _function_tool(kit: Kit, reference: str) -> Tool:
         async def perform(performance: Performance) -> object:
             return await kit.invoke(bind(performance.arguments))
 
-        return await run.journal.call(tool_call(kit.agent, key, reference), arguments, perform)
+        return await call_tool(run, key, reference, arguments, perform)
 
-    return Tool(reference, function.description, function.parameters, use)
+    read_only = matches(reference, kit.agent.repeatable)
+    return Tool(reference, function.description, function.parameters, use, read_only)
 
 
 def _mcp_tool(server: str, listed: McpTool) -> Tool:
@@ -138,7 +199,8 @@ def _mcp_tool(server: str, listed: McpTool) -> Tool:
                 {"text": result.value, "images": result.images} if result.images else result.value
             )
 
-        call = tool_call(run.kit.agent, key, name, read_only=listed.read_only, server=server)
-        return await run.journal.call(call, arguments, perform)
+        return await call_tool(
+            run, key, name, arguments, perform, repeatable=listed.read_only, server=server
+        )
 
-    return Tool(name, listed.description, listed.parameters, use)
+    return Tool(name, listed.description, listed.parameters, use, listed.read_only)

@@ -2,27 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
-from typing import Protocol
 
 from shoal.actors.agent.journal import Journal
-from shoal.actors.agent.run import Kit, Run
+from shoal.actors.agent.patterns import with_patterns
+from shoal.actors.agent.run import Behaviour, Kit, Run
 from shoal.actors.spec import messages as m
 from shoal.actors.spec.failure import Cause, Failure, ShoalError, failure_of
-from shoal.actors.spec.schemas import schema_errors
-from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import Outcome
 
 log = logging.getLogger(__name__)
-
-
-class Behaviour(Protocol):
-    """What an agent does with a task."""
-
-    strict: bool
-    """Whether a replay must make exactly the recorded calls."""
-
-    def __call__(self, run: Run) -> Awaitable[Json]: ...
 
 
 class Worker:
@@ -30,7 +18,7 @@ class Worker:
         self._kit = kit
         self._behaviour = behaviour
         self._link = kit.link
-        self._running: dict[m.Lease, tuple[Journal, asyncio.Task[None]]] = {}
+        self._running: dict[m.Lease, tuple[Run, asyncio.Task[None]]] = {}
         self._draining = False
 
     async def serve(self) -> None:
@@ -48,16 +36,18 @@ class Worker:
     def _receive(self, instruction: m.Instruction) -> None:
         if isinstance(instruction, m.Assign):
             journal = Journal(instruction, self._link.send, strict=self._behaviour.strict)
-            attempt = asyncio.create_task(
-                self._attempt(Run(self._kit, instruction.envelope, journal))
-            )
-            self._running[instruction.lease] = journal, attempt
-        elif isinstance(instruction, m.Revoke):
-            if running := self._running.pop(instruction.lease, None):
-                running[0].close()
-                running[1].cancel()
-        elif running := self._running.get(instruction.lease):
-            running[0].hear(instruction)
+            run = Run(self._kit, instruction.envelope, journal)
+            self._running[instruction.lease] = run, asyncio.create_task(self._attempt(run))
+        elif instruction.lease in self._running:
+            run, attempt = self._running[instruction.lease]
+            if isinstance(instruction, m.Revoke):
+                del self._running[instruction.lease]
+                run.journal.close()
+                attempt.cancel()
+            elif isinstance(instruction, m.Amend):
+                run.envelope.amendments = instruction.amendments
+            else:
+                run.journal.hear(instruction)
 
     def _resume(self, unsent: list[m.Report]) -> list[m.Report]:
         results = [report for report in unsent if isinstance(report, m.End | m.Finish)]
@@ -66,13 +56,14 @@ class Worker:
             m.Hello(self._kit.name, self._kit.agent.replicas.slots, held),
             *([m.Drain()] if self._draining else []),
             *results,
-            *(begin for journal, _ in self._running.values() for begin in journal.unanswered()),
+            *(begin for run, _ in self._running.values() for begin in run.journal.unanswered()),
         ]
 
     async def _attempt(self, run: Run) -> None:
         lease = run.journal.lease
         try:
-            outcome = Outcome(self._checked(await self._behaviour(run)))
+            outcome = Outcome(await with_patterns(run, self._behaviour.begin(run))(None))
+            run.journal.check_replayed()
         except asyncio.CancelledError:
             if lease not in self._running:
                 raise
@@ -84,9 +75,4 @@ class Worker:
         if divergence := await run.journal.settle():
             outcome = Outcome(error=divergence)  # even if the function caught it
         if self._running.pop(lease, None):
-            self._link.send(m.Finish(lease, outcome))
-
-    def _checked(self, output: Json) -> Json:
-        if (schema := self._kit.agent.output) and (miss := schema_errors(schema, output)):
-            raise ShoalError(f"The output does not fit {self._kit.name}'s schema: {miss}")
-        return output
+            self._link.send(m.Finish(lease, outcome, run.confidence))

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from shoal.actors.spec import templates
 from shoal.actors.spec.failure import ShoalError
-from shoal.actors.spec.functions import load_function
+from shoal.actors.spec.functions import is_function, load_function
 from shoal.actors.spec.plan import Plan, Step
 from shoal.actors.spec.schemas import schema_mistake
-from shoal.actors.spec.team import Agent, Team
+from shoal.actors.spec.team import BUILT_IN_TOOLS, Agent, Team
 from shoal.skills.catalog import Catalog
 from shoal.skills.errors import SkillError
 
@@ -64,6 +64,10 @@ def team_problems(team: Team) -> Iterator[Problem]:
     yield from _workflow_problems(team, offerings)
     yield from _schema_problems(team)
     yield from _skill_problems(team)
+    yield from _refer(("planning", "model"), "model", team.planning.model, team.models)
+    for section, members in (("agents", team.agents), ("workflows", team.workflows)):
+        for name, offering in members.items():
+            yield from _rule_problems((section, name, "when"), offering.when, ("text", "input"))
     if team.limits.cost_per_job is not None:
         for name in team.unpriced_models():
             yield Problem(
@@ -116,11 +120,18 @@ def _agent_problems(agent: Agent, team: Team, offerings: Collection[str]) -> Ite
         yield from _refer(("delegates", index), "agent", delegate, offerings)
     if agent.run is not None:
         yield from _importable(("run",), agent.run, team.folder)
+    for hook, reference in agent.hooks:
+        if reference:
+            yield from _importable(("hooks", hook), reference, team.folder)
     for index, tool in enumerate(agent.tools):
         if ":" in tool:
             yield from _importable(("tools", index), tool, team.folder)
         elif tool in team.servers:
             yield Problem(("tools", index), f"'{tool}' is a server; write '{tool}.*' for its tools")
+        elif any(fnmatchcase(name, tool) for name in BUILT_IN_TOOLS):
+            continue
+        elif "." not in tool and get_close_matches(tool, BUILT_IN_TOOLS, n=1):
+            yield Problem(("tools", index), unknown("tool", tool, BUILT_IN_TOOLS))
         elif not any(_overlap(tool, f"{server}.*") for server in team.servers):
             yield Problem(
                 ("tools", index), unknown("MCP server", tool.partition(".")[0], team.servers)
@@ -142,6 +153,8 @@ def _workflow_problems(team: Team, offerings: Collection[str]) -> Iterator[Probl
         if name in team.agents:
             yield Problem(("workflows", name), f"an agent is also named '{name}'; rename one")
         yield from _under(("workflows", name), plan_problems(workflow, offerings))
+        for label, step in workflow.steps.items():
+            yield from _under(("workflows", name, "steps", label), _pattern_problems(step, team))
     nested = {
         name: [step.agent for step in workflow.steps.values() if step.agent not in team.agents]
         for name, workflow in team.workflows.items()
@@ -150,6 +163,34 @@ def _workflow_problems(team: Team, offerings: Collection[str]) -> Iterator[Probl
         yield Problem(
             ("workflows", cycle[0]), f"the workflow contains itself: {_listed(cycle, ' -> ')}"
         )
+
+
+def _pattern_problems(step: Step, team: Team) -> Iterator[Problem]:
+    if step.has_patterns and step.agent in team.workflows:
+        message = "output, check, review, compete and cache need an agent; put them on its steps"
+        yield Problem(("agent",), f"'{step.agent}' is a workflow, and {message}")
+    if step.output is not None and (mistake := schema_mistake(step.output)):
+        yield Problem(("output", *mistake[0]), mistake[1])
+    for index, rule in enumerate(step.check):
+        if is_function(rule):
+            yield from _importable(("check", index), rule, team.folder)
+        else:
+            yield from _rule_problems(("check", index), rule, ("output", *templates.NAMES))
+    if step.review:
+        yield from _refer(("review",), "agent", step.review.by, team.agents)
+    if step.compete:
+        yield from _refer(("compete", "judge"), "agent", step.compete.judge, team.agents)
+        for index, rival in enumerate(step.compete.against):
+            yield from _refer(("compete", "against", index), "agent", rival, team.agents)
+
+
+def _rule_problems(path: KeyPath, rule: str | None, known: Collection[str]) -> Iterator[Problem]:
+    try:
+        names = templates.references(rule, expression=True)[0] if rule else set()
+    except ValueError as error:
+        yield Problem(path, str(error))
+    else:
+        yield from (Problem(path, unknown("name", it, known)) for it in sorted(names - {*known}))
 
 
 def _schema_problems(team: Team) -> Iterator[Problem]:
@@ -180,7 +221,8 @@ def _fallback_loops(section: str, fallbacks: Mapping[str, str | None]) -> Iterat
 
 
 def _refer(path: KeyPath, kind: str, name: str | None, known: Collection[str]) -> Iterator[Problem]:
-    if name is not None and name not in known:
+    is_outside = kind == "agent" and "/" in (name or "")  # known only at run time
+    if name is not None and name not in known and not is_outside:
         yield Problem(path, unknown(kind, name, known))
 
 

@@ -45,6 +45,13 @@ class Paused(_Event):
 
 
 @dataclass(kw_only=True)
+class Amended(_Event):
+    """A changed requirement, in `value`, for all of the job's unfinished work."""
+
+    kind: Literal["amended"] = "amended"
+
+
+@dataclass(kw_only=True)
 class Created(_Event):
     """A new task. It has its parent's text and input, unless `text` or `value` is set."""
 
@@ -126,6 +133,7 @@ class Finished(_Event):
     kind: Literal["finished"] = "finished"
     state: TaskState
     error: Failure | None = None
+    confidence: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -147,6 +155,7 @@ Event = Annotated[
     Submitted
     | Moved
     | Paused
+    | Amended
     | Created
     | Expanded
     | Started

@@ -129,3 +129,9 @@ def _hint(name: str, known: list[str]) -> str:
 
 def _invalid(message: str) -> ShoalError:
     return ShoalError(message, Cause.INVALID)
+
+
+def is_function(text: str) -> bool:
+    """Whether the text is written as `module:function`."""
+    module, _, name = text.partition(":")
+    return name.isidentifier() and all(part.isidentifier() for part in module.split("."))

@@ -54,6 +54,7 @@ class Idle:
 class Finish:
     lease: Lease
     outcome: Outcome
+    confidence: float | None = None
 
 
 @dataclass
@@ -106,4 +107,11 @@ class Revoke:
     lease: Lease
 
 
-Instruction = Assign | Proceed | Hold | Resolve | Revoke
+@dataclass
+class Amend:
+    lease: Lease
+    amendments: list[str]
+    """All of the job's, so far."""
+
+
+Instruction = Assign | Proceed | Hold | Resolve | Revoke | Amend

@@ -1,12 +1,35 @@
 """A DAG of steps: written in team.yaml as a workflow, or by a model as a plan."""
 
 from functools import cached_property
+from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt, model_validator
 
-from shoal.actors.spec.base import Name, Section
+from shoal.actors.spec.base import Name, Seconds, Section
 from shoal.actors.spec.templates import references
 from shoal.actors.spec.values import Json
+
+
+class Review(Section):
+    by: str | None = None
+    """The reviewing agent. By default, a fresh copy of the author."""
+    rounds: PositiveInt = 3
+    """Reviews before a person decides."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: object) -> object:
+        if value is True or value == "self":
+            return {}
+        return {"by": value} if isinstance(value, str) else value
+
+
+class Compete(Section):
+    against: list[str] = Field(min_length=1)
+    """The agents that answer besides the step's own."""
+    pick: Literal["vote", "confidence"] = "vote"
+    judge: str | None = None
+    """An agent that picks, in place of `pick`."""
 
 
 class Step(Section):
@@ -21,6 +44,18 @@ class Step(Section):
     """When false, the step yields null and its dependants run."""
     on_failure: str | None = None
     """The agent that undoes this step's side effects if the workflow fails."""
+    output: dict[str, Json] | None = None
+    """A JSON Schema for the output."""
+    check: list[str] = []
+    """Rules over `output` that must be true, or `module:function` names."""
+    review: Review | None = None
+    compete: Compete | None = None
+    cache: Seconds | None = None
+    """For how long the same caller's same task gets the same output."""
+
+    @cached_property
+    def has_patterns(self) -> bool:
+        return bool(self.output or self.check or self.review or self.compete or self.cache)
 
     @cached_property
     def quoted_needs(self) -> set[str]:

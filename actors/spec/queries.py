@@ -1,10 +1,11 @@
 """What callers ask of the supervisor. `Query[T]` is answered by a T, once it is on disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from shoal.actors.spec.events import Event
 from shoal.actors.spec.failure import Failure
+from shoal.actors.spec.files import File
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import Answer, JobDetail, JobState, JobStatus, Request
 
@@ -20,6 +21,7 @@ class Submit(Query[JobStatus]):
     """A job whose id is known already is not made again."""
 
     request: Request
+    files: dict[str, File] = field(default_factory=dict)
 
 
 @dataclass
@@ -47,6 +49,16 @@ class Cancel(JobQuery[JobStatus]):
 @dataclass
 class Pause(JobQuery[JobStatus]):
     paused: bool = True
+
+
+@dataclass
+class Amend(JobQuery[JobStatus]):
+    text: str
+
+
+@dataclass
+class GetHistory(JobQuery[list[dict[str, Json]]]):
+    """The `text` and `output` of the last completed jobs of this job's caller and context."""
 
 
 @dataclass
@@ -82,6 +94,7 @@ class ListJobs(Query[JobPage]):
     context_id: str | None = None
     before: int | None = None
     limit: int = 50
+    confidence_below: float | None = None
 
 
 @dataclass
@@ -98,6 +111,10 @@ class AgentLoad:
     backlog: int
     """Tasks that would start now if there were slots for them."""
     breaker_open: bool
+    slots: int
+    success_rate: float
+    """Like `seconds`, a moving average of recent tasks since the supervisor started."""
+    seconds: float
 
 
 @dataclass
@@ -118,6 +135,7 @@ class GetRecords(Query[list[Record]]):
 
     scope: str
     key: str | None = None
+    values: bool = True
 
 
 @dataclass

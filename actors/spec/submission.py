@@ -6,10 +6,12 @@ from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
 
 from shoal.actors.spec.base import Seconds, Section
 from shoal.actors.spec.failure import Failure
+from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import JobStatus
 
 MAX_BATCH_JOBS = 1000
+MAX_FILES = 10_000
 Label = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$", max_length=256)]
 
 
@@ -18,6 +20,7 @@ class Submission(Section):
     to: Label | None = None
     """An agent or workflow. Without it, the team routes or plans the request."""
     input: Json = None
+    files: dict[JobPath, File] | None = Field(default=None, max_length=MAX_FILES)
     message_id: Label | None = None
     """Sending the same id with the same content again gives the same job."""
     context_id: Label | None = None
@@ -26,6 +29,8 @@ class Submission(Section):
     """Like `cost` and `timeout`, it can only tighten the team's limit."""
     cost: PositiveFloat | None = None
     timeout: Seconds | None = None
+    hops: int = Field(default=0, ge=0, le=1000)
+    traceparent: Label | None = None
 
 
 class Batch(Section):

@@ -1,15 +1,32 @@
 """team.yaml."""
 
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
+from typing import Literal, cast
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, model_validator
 
+from shoal.actors.spec.alerts import Alerts
 from shoal.actors.spec.base import Name, Seconds, Section
+from shoal.actors.spec.http import Http
 from shoal.actors.spec.models import ModelSpec
+from shoal.actors.spec.peers import REMOTE, Peer
+from shoal.actors.spec.placement import Replicas, Resources
 from shoal.actors.spec.plan import Plan
 from shoal.actors.spec.servers import ServerSpec
-from shoal.actors.spec.values import Json
+from shoal.actors.spec.values import Json, digest
+
+LEAD = "shoal.lead"
+"""The built-in agent that routes and plans. No name in team.yaml has a dot."""
+PLAN = "shoal.plan"
+"""Stands for the workflow of a task that brings its own plan."""
+UNDESCRIBED = "A remote agent."
+"""For a `url:` agent that leaves its description to its card."""
+BUILT_IN_TOOLS = (
+    *("ask", "todo", "execute", "notes.read", "notes.write"),
+    *("files.list", "files.read", "files.grep", "files.write", "files.edit"),
+)
 
 
 class Quota(Section):
@@ -18,21 +35,23 @@ class Quota(Section):
     tokens_per_task: PositiveInt | None = None
 
 
-class Replicas(Section):
-    min: NonNegativeInt = 1
-    max: PositiveInt | None = None
-    """By default the same as `min`, or 1."""
-    slots: PositiveInt = 200
-    """Tasks at once on one replica."""
+class Hooks(Section):
+    """`module:function` names. Each may observe, return a replacement, or raise to refuse."""
 
-    @property
-    def most(self) -> int:
-        return self.max or self.min or 1
+    before_model: str | None = None
+    after_model: str | None = None
+    before_tool: str | None = None
+    after_tool: str | None = None
 
 
-class Resources(Section):
-    cpu: NonNegativeFloat = 0
-    gpu: NonNegativeFloat = 0
+class Planning(Section):
+    model: str = "default"
+    match: Literal["meaning", "words"] = "meaning"
+    """How requests, skills and tools are matched. `meaning` downloads a model of 480 MB once."""
+    confirm: bool = False
+    """A person approves each plan before it runs."""
+    max_steps: PositiveInt = 12
+    replans: NonNegativeInt = 2
 
 
 class Offering(Section):
@@ -43,6 +62,8 @@ class Offering(Section):
     """A JSON Schema for the input."""
     output: dict[str, Json] | None = None
     """A JSON Schema for the output."""
+    when: str | None = None
+    """A rule over `text` and `input`. A request that names nobody and meets it comes here."""
 
 
 class Agent(Offering):
@@ -50,21 +71,42 @@ class Agent(Offering):
     model: str = "default"
     run: str | None = None
     """`module:function`, for a Python agent."""
+    url: str | None = None
+    """A remote A2A agent."""
+    token: SecretStr | None = None
+    """The bearer token for `url`."""
     tools: list[str] = []
     """`server.tool` patterns and `module:function` names. Nothing is granted unless listed."""
     approve: list[str] = []
     """Patterns of tools whose every call a person confirms."""
     repeatable: list[str] = []
     """Patterns of tools and `task.step` names that are safe to run twice."""
+    reads: list[str] = []
+    """URI prefixes of the MCP resources that it may read, each as `server.PREFIX`."""
+    redact: list[str] = []
+    """Fields of tools' results that reach neither a model nor the store."""
     skills: list[str] = []
     delegates: list[str] = []
     """The agents and workflows that it may call."""
+    writes: list[str] = [""]
+    """Prefixes of the job files that it may write."""
+    hooks: Hooks = Hooks()
     max_turns: PositiveInt = 50
     fallback: str | None = None
     """The agent that takes over its work when it is down."""
     quota: Quota = Quota()
     replicas: Replicas = Replicas()
     resources: Resources = Resources()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _remote_needs_no_description(cls, value: object) -> object:
+        is_remote = isinstance(value, dict) and "url" in value
+        return {"description": UNDESCRIBED, **cast(Json, value)} if is_remote else value
+
+    @property
+    def has_model_loop(self) -> bool:
+        return not (self.run or self.url)
 
 
 class Workflow(Offering, Plan):
@@ -87,6 +129,8 @@ class Limits(Section):
     """Items of one `each`, or calls to other agents from one task."""
     retries: NonNegativeInt = 6
     """Further tries of a call that met an infrastructure error."""
+    hops: NonNegativeInt = 2
+    """How often a request may pass from one cluster to another."""
     lease: Seconds = 10
     """How long a silent replica keeps its tasks."""
 
@@ -100,6 +144,10 @@ class Team(Section):
     """Folders of skills."""
     agents: dict[Name, Agent] = Field(min_length=1)
     workflows: dict[Name, Workflow] = {}
+    peers: dict[Name, Peer] = {}
+    planning: Planning = Planning()
+    http: Http = Http()
+    alerts: Alerts | None = None
     limits: Limits = Limits()
     folder: Path = Field(default=Path(), exclude=True)
     """Where the file lies. Set by the loader, never written in the file."""
@@ -115,10 +163,24 @@ class Team(Section):
             chain.append(str(model.fallback))
         return chain
 
+    @cached_property
+    def staff(self) -> dict[str, Agent]:
+        """Every agent that has replicas. The built-in ones have none until they are needed."""
+        on_demand = Replicas(min=0)
+        lead = Agent(description="Routes and plans.", model=self.planning.model, replicas=on_demand)
+        remote = Agent(description="Calls agents outside the team.", replicas=on_demand)
+        return {**self.agents, LEAD: lead, REMOTE: remote}
+
+    @cached_property
+    def version(self) -> str:
+        """Changes when what the team does changes. It takes in no key, URL or server."""
+        models = {name: model.use for name, model in self.models.items()}
+        return digest([self.model_dump(mode="json", include={"agents", "workflows"}), models])[:12]
+
     @property
     def front_door(self) -> str:
         """Who gets a request that names nobody."""
-        return next(iter(self.workflows or self.agents))
+        return LEAD if len(self.offerings) > 1 or self.peers else next(iter(self.agents))
 
     def servers_of(self, agent: Agent) -> list[str]:
         patterns = [grant.partition(".")[0] for grant in agent.tools]
@@ -126,11 +188,13 @@ class Team(Section):
 
     def needed_models(self) -> list[ModelSpec]:
         """Those that an agent is sure to call. Any other is opened at its first use."""
-        names = {agent.model for agent in self.agents.values() if not agent.run}
+        names = {agent.model for agent in self.agents.values() if agent.has_model_loop}
         return [model for name, model in self.models.items() if name in names]
 
     def unpriced_models(self) -> list[str]:
-        used = {name for agent in self.agents.values() for name in self.models_of(agent)}
+        callers = [agent for agent in self.agents.values() if not agent.url]
+        callers += [self.staff[LEAD]] if self.front_door == LEAD else []
+        used = {name for agent in callers for name in self.models_of(agent)}
         return [
             name
             for name, model in self.models.items()

@@ -1,11 +1,13 @@
 """Jobs, tasks, calls and questions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
 from shoal.actors.spec.chat import NO_USAGE, Usage
 from shoal.actors.spec.failure import Failure
+from shoal.actors.spec.plan import Plan, Step
 from shoal.actors.spec.values import Json
 
 
@@ -57,6 +59,12 @@ class Order:
     to: str
     text: str = ""
     input: Json = None
+    plan: Plan | None = None
+    """Steps to run, in place of a workflow of the team's."""
+    output: dict[str, Json] | None = None
+    """A JSON Schema for the output."""
+    rival: bool = False
+    """It answers its parent's task in competition, and may change nothing."""
     reuse: dict[str, Json] | None = None
     """Outputs for steps of the workflow, which then do not run."""
     redo: list[Effect] | None = None
@@ -72,11 +80,17 @@ class Request:
     caller: str
     message_id: str
     context_id: str
+    allowed: list[str] | None = None
+    """The agents and workflows that the caller may use; None for all."""
     priority: int = 0
     tokens: int | None = None
     cost: float | None = None
     timeout: float | None = None
     """Like `tokens` and `cost`, it can only tighten the team's limit."""
+    hops: int = 0
+    """How many clusters it has passed through."""
+    traceparent: str | None = None
+    """The caller's W3C trace context."""
 
 
 CallKind = Literal["model", "tool", "step", "agent", "ask"]
@@ -109,6 +123,7 @@ class Outcome:
 class Envelope:
     """All that a task is told."""
 
+    to: str
     text: str
     input: Json
     needs: dict[str, Json]
@@ -118,6 +133,18 @@ class Envelope:
     context_id: str
     deadline: float
     """When the job times out unless it waits for a person first, in Unix time."""
+    tokens_left: int
+    output: dict[str, Json] | None = None
+    step: Step | None = None
+    """The task's step, if it has patterns."""
+    read_only: bool = False
+    allowed: list[str] | None = None
+    continues: bool = False
+    """It answers the caller directly, in a conversation that may have earlier jobs."""
+    amendments: Sequence[str] = ()
+    hops: int = 0
+    traceparent: str | None = None
+    """The job's caller's, if it sent one."""
 
 
 QuestionKind = Literal["question", "approval", "unknown-outcome", "budget", "redo"]
@@ -161,6 +188,8 @@ class JobStatus:
     questions: list[Question] = field(default_factory=list)
     output: Json = None
     error: Failure | None = None
+    confidence: float | None = None
+    """The lowest, from 0 to 1, with which any of its competitions was decided."""
 
     @property
     def settled(self) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-from pathlib import Path
 from typing import Any, Protocol
 
 import ray
@@ -13,7 +12,7 @@ from ray.exceptions import ActorDiedError, RayError
 from shoal.actors.spec.link import Batch
 from shoal.actors.spec.queries import AgentLoad
 from shoal.actors.spec.team import Team
-from shoal.actors.supervisor.database import Database
+from shoal.actors.supervisor.database import open_database
 from shoal.actors.supervisor.store import Store
 from shoal.actors.supervisor.switchboard import TICK_S, Switchboard
 
@@ -34,9 +33,9 @@ class Site(Protocol):
 
 
 class SupervisorActor:
-    async def __init__(self, site: Site, database: Path) -> None:  # type: ignore[misc]
+    async def __init__(self, site: Site, database: str) -> None:  # type: ignore[misc]
         site.enter("supervisor")
-        store = Store(Database(database))
+        store = Store(open_database(database))
         store.claim()
         self._board = Switchboard(site.team, store)
         self._handles: dict[str, Any] = {}

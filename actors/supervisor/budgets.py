@@ -38,7 +38,7 @@ class Budgets:
 
     def fit(self, task: Task, wanted: Usage) -> Fit:
         """`wait` means that calls in flight may yet hand back enough of what they reserved."""
-        if quota := self._team.agents[task.agent].quota.tokens_per_task:
+        if quota := self._team.staff[task.post].quota.tokens_per_task:
             held = self._reserved.get(task, _NOTHING)
             if task.usage.tokens + held.tokens + wanted.tokens > quota:
                 return "wait" if held.calls else "task-exhausted"

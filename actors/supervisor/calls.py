@@ -8,7 +8,7 @@ from functools import partial
 
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.chat import NO_USAGE, Usage
-from shoal.actors.spec.failure import INFRASTRUCTURE, Cause, Failure
+from shoal.actors.spec.failure import INFRASTRUCTURE, Cause, Failure, ShoalError
 from shoal.actors.spec.messages import Hold, Proceed, Resolve
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import Call, Outcome, TaskState
@@ -54,10 +54,10 @@ class Service:
 
 
 class Calls:
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
+    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, budgets: Budgets) -> None:
         self._ledger = ledger
         self._dispatcher = dispatcher
-        self.budgets = Budgets(ledger.team)
+        self._budgets = budgets
         self.models = {
             name: Service(Throttle(**model.effective_limits.model_dump()))
             for name, model in ledger.team.models.items()
@@ -105,8 +105,9 @@ class Calls:
     def child_finished(self, parent: Task, child: Task) -> None:
         entry = parent.journal.get(child.name)
         if entry and not entry.outcome and parent.children.get(child.name) is child:
-            error = child.error and Failure(
-                Cause.FAILED, f"{child.agent} {child.state}: {child.error.message}"
+            error = (
+                child.error
+                and ShoalError(f"{child.agent} {child.state}: {child.error.message}").failure
             )
             ended = ev.Ended(task=parent.number, key=child.name, value=child.output, error=error)
             self._ledger.record(parent.job, ended)
@@ -176,6 +177,9 @@ class Calls:
             self._resolve(wish, entry.outcome)
         elif call.kind == "agent":
             self._delegate(wish)
+        elif call.effect and task.read_only:
+            message = f"{call.name} has side effects, and a competing task may only read."
+            self._decide(wish, Outcome(error=Failure(Cause.REFUSED, message)))
         elif self._cleared_by_people(wish):
             if service := self._service(call):
                 service.queue.push(task.job.request, wish)
@@ -247,11 +251,11 @@ class Calls:
 
     def _is_affordable(self, wish: Wish) -> bool:
         task, wanted = wish.task, wish.call.reserve
-        fit = self.budgets.fit(task, wanted) if wanted else "fits"
+        fit = self._budgets.fit(task, wanted) if wanted else "fits"
         if fit == "wait":
             self._awaiting_budget.setdefault(task.job, deque()).append(wish)
         elif wanted and fit == "job-exhausted":
-            questions.ask_budget(self._ledger, self.budgets, task.job, wanted)
+            questions.ask_budget(self._ledger, self._budgets, task.job, wanted)
             self._hold(wish)
         elif wanted and fit == "task-exhausted":
             message = (
@@ -284,7 +288,7 @@ class Calls:
         tries[call.key] = tries.get(call.key, 0) + 1
         retries = team.limits.retries
         model = team.models.get(call.name) if call.kind == "model" else None
-        if (model and model.fallback) or team.agents[task.agent].fallback:
+        if (model and model.fallback) or team.staff[task.post].fallback:
             down = (service := self._service(call)) and service.throttle.is_open(self._ledger.now)
             retries = 0 if down else min(retries, RETRIES_BEFORE_FALLBACK)
         return tries[call.key] <= retries
@@ -311,7 +315,7 @@ class Calls:
             service.throttle.in_flight += 1
             ticket = service.throttle.count(self._ledger.now, (call.reserve or NO_USAGE).tokens)
         if call.reserve:
-            self.budgets.reserve(task, call.reserve)
+            self._budgets.reserve(task, call.reserve)
         self._desks.setdefault(task, Desk()).in_flight[call.key] = ticket
 
     def _close(
@@ -335,7 +339,7 @@ class Calls:
         )
         self._ledger.record(task.job, ended)
         if call.reserve:
-            self.budgets.release(task, call.reserve)
+            self._budgets.release(task, call.reserve)
             self._offer_budget(task.job)
 
     def _decide(self, wish: Wish, outcome: Outcome) -> None:

@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from shoal.actors.spec.failure import Cause, ShoalError
@@ -13,7 +12,7 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TABLE jobs (
             number BIGINT PRIMARY KEY, id TEXT NOT NULL UNIQUE, caller TEXT NOT NULL,
             context_id TEXT NOT NULL, state TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
-            status TEXT NOT NULL)""",
+            confidence DOUBLE PRECISION, status TEXT NOT NULL)""",
         "CREATE INDEX jobs_by_state ON jobs (state, number)",
         "CREATE INDEX jobs_by_context ON jobs (context_id)",
         "CREATE INDEX jobs_by_update ON jobs (updated)",
@@ -25,7 +24,7 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (job, digest))""",
         """CREATE TABLE records (
             scope TEXT NOT NULL, key TEXT NOT NULL, version BIGINT NOT NULL, value TEXT NOT NULL,
-            PRIMARY KEY (scope, key))""",
+            updated DOUBLE PRECISION NOT NULL, PRIMARY KEY (scope, key))""",
     ],
 ]
 """In order. A store's version is the number of them that it has had."""
@@ -34,7 +33,7 @@ Row = Sequence[Any]
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
         with self._errors():
             self._connection = sqlite3.connect(path, isolation_level=None)
@@ -81,3 +80,8 @@ class Database:
         except sqlite3.Error as error:
             message = f"The store {self._path} failed: {error}."
             raise ShoalError(message, Cause.UNAVAILABLE, retry_after=5) from error
+
+
+def open_database(location: str) -> Database:
+    """`location` is a SQLite file's path."""
+    return Database(location)

@@ -5,18 +5,21 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from shoal.actors.spec import events as ev
+from shoal.actors.spec.failure import Failure
 from shoal.actors.spec.messages import Assign, Revoke
 from shoal.actors.spec.queries import AgentLoad
 from shoal.actors.spec.team import Agent
-from shoal.actors.spec.work import Envelope, TaskState
+from shoal.actors.spec.work import TaskState
 from shoal.actors.supervisor.admission import Admission
+from shoal.actors.supervisor.budgets import Budgets
 from shoal.actors.supervisor.ledger import Ledger, lease_of
 from shoal.actors.supervisor.quotas import FairQueue, Throttle
 from shoal.actors.supervisor.state import Task
-from shoal.actors.supervisor.views import item_of, journal_of, needs_of
+from shoal.actors.supervisor.views import envelope_of, journal_of
 
 SUSPECT_DEATHS = 2
 """From here on a task never shares a replica with another suspect, so the guilty fails alone."""
+SMOOTHING = 0.2
 LINGER_S = 10.0
 """A task that waits for another stays in memory this long, unless its slot is wanted."""
 
@@ -46,16 +49,24 @@ class Pool:
     suspects: deque[Task] = field(default_factory=deque)
     idle: dict[Task, float] = field(default_factory=dict)
     alarm: float = 0.0
+    success_rate: float = 1.0
+    seconds: float = 0.0
+
+    def observe(self, now: float, task: Task, error: Failure | None) -> None:
+        self.throttle.observe(now, error)
+        self.success_rate += SMOOTHING * ((error is None) - self.success_rate)
+        self.seconds += SMOOTHING * (now - (task.started or now) - self.seconds)
 
 
 class Dispatcher:
-    def __init__(self, ledger: Ledger, admission: Admission) -> None:
+    def __init__(self, ledger: Ledger, admission: Admission, budgets: Budgets) -> None:
+        self._budgets = budgets
         self._ledger = ledger
         self._admission = admission
         self.workers: dict[str, Worker] = {}
         self.pools = {
             name: Pool(agent, Throttle(agent.quota.concurrent, agent.quota.tasks_per_minute))
-            for name, agent in ledger.team.agents.items()
+            for name, agent in ledger.team.staff.items()
         }
         self.closing = False
         self._queued: set[Task] = set()
@@ -64,7 +75,7 @@ class Dispatcher:
         if task in self._queued:
             return
         self._queued.add(task)
-        pool = self.pools[task.agent]
+        pool = self.pools[task.post]
         if task.deaths >= SUSPECT_DEATHS:
             pool.suspects.append(task)
         else:
@@ -98,12 +109,12 @@ class Dispatcher:
         return self.closing or task.job.paused or self.workers[task.worker or ""].draining
 
     def mark_idle(self, task: Task) -> None:
-        self.pools[task.agent].idle.setdefault(task, self._ledger.now)
+        self.pools[task.post].idle.setdefault(task, self._ledger.now)
         if task.job.questions or self.is_leaving(task):
             self._park(task)
 
     def mark_busy(self, task: Task) -> None:
-        self.pools[task.agent].idle.pop(task, None)
+        self.pools[task.post].idle.pop(task, None)
 
     def park_lingering(self) -> None:
         for pool in self.pools.values():
@@ -129,6 +140,9 @@ class Dispatcher:
                 running=pool.throttle.in_flight - len(pool.idle),
                 backlog=int(min(len(pool.queue) + len(pool.suspects), pool.throttle.room(now))),
                 breaker_open=pool.throttle.is_open(now),
+                slots=sum(worker.slots for worker in pool.workers),
+                success_rate=pool.success_rate,
+                seconds=pool.seconds,
             )
             for name, pool in self.pools.items()
         }
@@ -176,17 +190,8 @@ class Dispatcher:
             pool.throttle.count(self._ledger.now)
         self._ledger.record(task.job, ev.Started(task=task.number, worker=worker.id))
         self.occupy(worker, task)
-        request = task.job.request
-        envelope = Envelope(
-            task.order.text,
-            task.order.input,
-            needs_of(task, unquoted=pool.agent.run is None),
-            item_of(task),
-            request.caller,
-            request.message_id,
-            request.context_id,
-            self._admission.deadline(task.job),
-        )
+        deadline, tokens = self._admission.deadline(task.job), self._budgets.left(task.job)[0]
+        envelope = envelope_of(task, pool.agent, deadline, tokens)
         self._ledger.send(worker.id, Assign(lease_of(task), envelope, journal_of(task)))
 
     def _park(self, task: Task) -> None:

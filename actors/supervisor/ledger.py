@@ -70,8 +70,10 @@ class Ledger:
         )
         return self.move(parent.job, event)
 
-    def complete(self, task: Task, output: Json) -> None:
-        self.move(task.job, ev.Finished(task=task.number, state=TaskState.COMPLETED, value=output))
+    def complete(self, task: Task, output: Json, confidence: float | None = None) -> None:
+        state = TaskState.COMPLETED
+        event = ev.Finished(task=task.number, state=state, value=output, confidence=confidence)
+        self.move(task.job, event)
 
     def fail(self, task: Task, error: Failure) -> None:
         state = TaskState.CANCELED if error.cause is Cause.CANCELED else TaskState.FAILED

@@ -4,12 +4,15 @@ from collections.abc import Iterable
 
 from shoal.actors.spec import events as ev
 from shoal.actors.spec import messages as m
+from shoal.actors.spec.checks import plan_problems
 from shoal.actors.spec.failure import INFRASTRUCTURE, Cause, Failure, ShoalError
+from shoal.actors.spec.peers import post_of
 from shoal.actors.spec.schemas import schema_errors
 from shoal.actors.spec.team import Team
 from shoal.actors.spec.work import Answer, Order, Outcome, Request, TaskState
 from shoal.actors.supervisor import questions, reruns
 from shoal.actors.supervisor.admission import Admission
+from shoal.actors.supervisor.budgets import Budgets
 from shoal.actors.supervisor.calls import Calls
 from shoal.actors.supervisor.dispatch import Dispatcher, Worker
 from shoal.actors.supervisor.ledger import Decisions, Ledger, lease_of
@@ -27,8 +30,9 @@ class Scheduler:
         self.team = team
         self.ledger = Ledger(team, now, seed)
         self.admission = Admission(self.ledger)
-        self.dispatcher = Dispatcher(self.ledger, self.admission)
-        self.calls = Calls(self.ledger, self.dispatcher)
+        budgets = Budgets(team)
+        self.dispatcher = Dispatcher(self.ledger, self.admission, budgets)
+        self.calls = Calls(self.ledger, self.dispatcher, budgets)
         self._workflows = Workflows(self.ledger)
         self.jobs = self.ledger.jobs
 
@@ -42,8 +46,8 @@ class Scheduler:
                 if task.state is TaskState.RUNNING:
                     assert task.worker
                     self.calls.restore(task)
-                    if task.agent in self.team.agents:
-                        self.dispatcher.occupy(self.dispatcher.join(task.worker, task.agent), task)
+                    if task.post in self.team.staff:
+                        self.dispatcher.occupy(self.dispatcher.join(task.worker, task.post), task)
                     else:
                         self.ledger.move(job, ev.Released(task=task.number, reason="lease-lost"))
                 elif task.state is TaskState.READY:
@@ -97,8 +101,7 @@ class Scheduler:
             self._react()
 
     def pause(self, job: Job, paused: bool) -> None:
-        if job.root.done:
-            raise ShoalError(f"Job {job.id} is over.", Cause.INVALID)
+        _check_unfinished(job)
         if job.paused != paused:
             self.ledger.record(job, ev.Paused(value=paused))
             for task in job.tasks:
@@ -107,6 +110,14 @@ class Scheduler:
                 elif task.state is TaskState.RUNNING:
                     self.calls.reconsider(task)
             self._react()
+
+    def amend(self, job: Job, text: str) -> None:
+        _check_unfinished(job)
+        if job.amendments[-1:] != [text]:
+            self.ledger.record(job, ev.Amended(value=text))
+            for task in job.tasks:
+                if task.state is TaskState.RUNNING:
+                    self.ledger.send(task.worker, m.Amend(lease_of(task), job.amendments))
 
     def answer(self, job: Job, question_id: str | None, answer: Answer) -> None:
         question = questions.pick(job, question_id)
@@ -165,7 +176,7 @@ class Scheduler:
             self._react()
 
     def _greet(self, worker_id: str, hello: m.Hello) -> None:
-        if hello.agent not in self.team.agents:
+        if hello.agent not in self.team.staff:
             return
         worker = self.dispatcher.join(worker_id, hello.agent)
         worker.slots, held = hello.slots, set(hello.held)
@@ -173,6 +184,8 @@ class Scheduler:
             if lease_of(task) in held:
                 held.remove(lease_of(task))
                 self.calls.forget_wishes(task)
+                if task.job.amendments:
+                    self.ledger.send(worker_id, m.Amend(lease_of(task), task.job.amendments))
             else:
                 self.ledger.move(task.job, ev.Released(task=task.number, reason="lease-lost"))
         for lease in sorted(held):
@@ -187,7 +200,7 @@ class Scheduler:
     def _take(self, task: Task, report: m.Report) -> None:
         match report:
             case m.Finish():
-                self._finish(task, report.outcome)
+                self._finish(task, report.outcome, report.confidence)
             case m.Begin():
                 self.calls.begin(task, report.call, report.arguments)
             case m.End():
@@ -195,18 +208,18 @@ class Scheduler:
             case m.Idle() if self.calls.is_waiting_on(task, report.keys):
                 self.dispatcher.mark_idle(task)
 
-    def _finish(self, task: Task, outcome: Outcome) -> None:
+    def _finish(self, task: Task, outcome: Outcome, confidence: float | None) -> None:
         self.dispatcher.vacate(task, revoke=False)
         self.calls.abandon(task)
         if outcome.error:
             self._give_up(task, outcome.error)
         else:
-            self.dispatcher.pools[task.agent].throttle.observe(self.ledger.now, None)
-            self.ledger.complete(task, outcome.value)
+            self.dispatcher.pools[task.post].observe(self.ledger.now, task, None)
+            self.ledger.complete(task, outcome.value, confidence)
 
     def _give_up(self, task: Task, error: Failure) -> None:
-        pool = self.dispatcher.pools[task.agent]
-        pool.throttle.observe(self.ledger.now, error)
+        pool = self.dispatcher.pools[task.post]
+        pool.observe(self.ledger.now, task, error)
         if pool.agent.fallback and (error.cause in INFRASTRUCTURE or error.cause is Cause.CRASHED):
             self._cancel_descendants(task)
             self.ledger.move(task.job, ev.Reassigned(task=task.number, agent=pool.agent.fallback))
@@ -234,8 +247,8 @@ class Scheduler:
             self.ledger.fail(task, problem)
         elif task.order.redo and not self._may_redo(task):
             return
-        elif workflow := self.team.workflows.get(task.agent):
-            self._workflows.expand(task, workflow)
+        elif plan := task.order.plan or self.team.workflows.get(task.agent):
+            self._workflows.expand(task, plan)
         else:
             self.dispatcher.enqueue(task)
 
@@ -266,7 +279,10 @@ class Scheduler:
                     self.ledger.fail(descendant, CANCELED)
 
     def _problem_with(self, order: Order) -> Failure | None:
-        offering = self.team.agents.get(order.to) or self.team.workflows.get(order.to)
+        if order.plan:
+            problem = next(plan_problems(order.plan, self.team.offerings), None)
+            return Failure(Cause.INVALID, f"The plan is wrong: {problem}") if problem else None
+        offering = self.team.staff.get(post_of(order.to)) or self.team.workflows.get(order.to)
         if offering is None:
             known = ", ".join(self.team.offerings)
             message = f"The team has no agent or workflow '{order.to}'. It has: {known}."
@@ -274,3 +290,8 @@ class Scheduler:
         if offering.input and (miss := schema_errors(offering.input, order.input)):
             return Failure(Cause.INVALID, f"The input does not fit {order.to}'s schema: {miss}")
         return None
+
+
+def _check_unfinished(job: Job) -> None:
+    if job.root.done:
+        raise ShoalError(f"Job {job.id} is over.", Cause.INVALID)

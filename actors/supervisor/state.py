@@ -1,11 +1,14 @@
 """A job and its tasks, as folded from the job's log. `Job.apply` is the only way to change them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from pydantic import TypeAdapter
 
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.chat import NO_USAGE, Usage
 from shoal.actors.spec.failure import Cause, Failure
+from shoal.actors.spec.peers import post_of
 from shoal.actors.spec.plan import Plan, Step
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import (
@@ -22,6 +25,7 @@ from shoal.actors.spec.work import (
 )
 
 UNDO_SUFFIX = ":undo"
+_ORDER = TypeAdapter(Order)
 _ACTIVE = frozenset({TaskState.READY, TaskState.RUNNING})
 
 
@@ -47,6 +51,7 @@ class Task:
     name: str
     order: Order
     state: TaskState = TaskState.READY
+    read_only: bool = False
     attempt: int = 0
     worker: str | None = None
     deaths: int = 0
@@ -68,6 +73,10 @@ class Task:
     @property
     def agent(self) -> str:
         return self.order.to
+
+    @property
+    def post(self) -> str:
+        return post_of(self.order.to)
 
     @property
     def done(self) -> bool:
@@ -121,6 +130,8 @@ class Job:
     questions: dict[str, Question] = field(default_factory=dict)
     asked: int = 0
     effects: list[Effect] = field(default_factory=list)
+    amendments: list[str] = field(default_factory=list)
+    confidence: float | None = None
 
     @classmethod
     def begin(cls, event: ev.Submitted) -> "Job":
@@ -182,6 +193,8 @@ class Job:
                 self._reopen(task)
             case ev.Paused():
                 self.paused = event.value
+            case ev.Amended():
+                self.amendments = [*self.amendments, event.value]
         self.seq, self.updated = event.seq, event.at
 
     def _move(self, task: Task, state: TaskState) -> None:
@@ -198,8 +211,11 @@ class Job:
             given = parent.order.input if event.value is None else event.value
             order = Order(event.agent, text, given)
         else:
-            order = Order(event.agent, **parent.journal[event.name].arguments)
+            order = _ORDER.validate_python(
+                {"to": event.agent, **parent.journal[event.name].arguments}
+            )
         task = Task(self, len(self.tasks), parent, event.name, order)
+        task.read_only = order.rival or parent.read_only
         self.tasks.append(task)
         parent.children[event.name] = task
         parent.open_children += 1
@@ -210,6 +226,10 @@ class Job:
         self._move(task, event.state)
         task.output, task.error, task.finished = event.value, event.error, event.at
         self._withdraw_questions(task)
+        if event.confidence is not None:
+            self.confidence = min(
+                event.confidence, 1 if self.confidence is None else self.confidence
+            )
         if event.state is TaskState.COMPLETED:
             task.journal.clear()  # nothing replays it again
 
@@ -258,7 +278,7 @@ class Job:
             self.extra_cost += event.answer.value["cost"]
 
     def _reassign(self, task: Task, agent: str) -> None:
-        task.order = Order(agent, task.order.text, task.order.input, redo=task.effects())
+        task.order = replace(task.order, to=agent, redo=task.effects())
         task.children, task.journal, task.answers, task.deaths = {}, {}, {}, 0
         self._withdraw_questions(task)
         self._move(task, TaskState.READY)

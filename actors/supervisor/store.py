@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 
 from shoal.actors.spec.events import EVENT, Event
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.queries import JobPage, ListJobs, PutRecord, Record
+from shoal.actors.spec.queries import GetRecords, JobPage, ListJobs, PutRecord, Record
 from shoal.actors.spec.work import JobState, JobStatus
 from shoal.actors.supervisor.database import Database, Row
 from shoal.actors.supervisor.state import Job
@@ -62,8 +62,13 @@ class Store:
         self._numbers = {job.id: number for number, job in jobs.items()}
         return list(jobs.values())
 
-    def commit(self, logs: Mapping[Job, Sequence[Event]]) -> None:
-        """Appends to any number of jobs' logs in one transaction."""
+    def commit(
+        self, logs: Mapping[Job, Sequence[Event]], puts: Sequence[PutRecord] = (), now: float = 0
+    ) -> list[int | None]:
+        """Appends to jobs' logs and writes records, in one transaction.
+
+        Gives each record's new version, or None where it was not at the expected one.
+        """
         jobs: list[Row] = []
         events: list[Row] = []
         blobs: list[Row] = []
@@ -74,15 +79,18 @@ class Store:
                 jobs.append(_job_row(number, job))
         with self._writing():
             self._db.write(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE"
-                " SET state = excluded.state, updated = excluded.updated, status = excluded.status",
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE"
+                " SET state = excluded.state, updated = excluded.updated,"
+                " confidence = excluded.confidence, status = excluded.status",
                 jobs,
             )
             self._db.write("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", events)
             self._db.write("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", blobs)
+            versions = [self._put(put, now) for put in puts]
         for job in logs:
             if job.state.finished:
                 del self._numbers[job.id]
+        return versions
 
     def known(self, ids: Sequence[str]) -> set[str]:
         marks = ", ".join("?" * len(ids))
@@ -103,12 +111,13 @@ class Store:
             status.output = _decode(ending[0]).value
         return status
 
-    def events(self, id: str, after: int = 0) -> list[Event]:
+    def events(self, id: str, after: int = 0, limit: int = 2**62) -> list[Event]:
         rows = self._db.query(
             f"{_EVENTS} WHERE events.job = (SELECT number FROM jobs WHERE id = ?) AND seq > ?"
-            " ORDER BY seq",
+            " ORDER BY seq LIMIT ?",
             id,
             after,
+            limit,
         )
         return [_decode(row) for row in rows]
 
@@ -127,6 +136,7 @@ class Store:
             "state = ?": query.state and query.state.value,
             "context_id = ?": query.context_id,
             "number < ?": query.before,
+            "confidence < ?": query.confidence_below,
         }
         given = {clause: value for clause, value in filters.items() if value is not None}
         rows = self._db.query(
@@ -149,30 +159,19 @@ class Store:
             for table, column in (("jobs", "number"), ("events", "job"), ("blobs", "job")):
                 self._db.write(f"DELETE FROM {table} WHERE {column} = ?", [r[:1] for r in rows])
             self._db.write("DELETE FROM records WHERE scope = ?", [row[1:] for row in rows])
+            self._db.query(
+                "DELETE FROM records WHERE scope LIKE ? AND updated < ?", "cache:%", before
+            )
         return len(rows)
 
-    def records(self, scope: str, key: str | None = None) -> list[Record]:
-        select = "SELECT key, value, version FROM records WHERE scope = ?"
-        if key is None:
-            rows = self._db.query(f"{select} ORDER BY key", scope)
+    def records(self, query: GetRecords) -> list[Record]:
+        value = "value" if query.values else "'null'"
+        select = f"SELECT key, {value}, version FROM records WHERE scope = ?"
+        if query.key is None:
+            rows = self._db.query(f"{select} ORDER BY key", query.scope)
         else:
-            rows = self._db.query(f"{select} AND key = ?", scope, key)
-        return [Record(name, from_json(value), version) for name, value, version in rows]
-
-    def put(self, put: PutRecord) -> int:
-        with self._writing():
-            found = self.records(put.scope, put.key)
-            version = found[0].version if found else 0
-            if found and found[0].value == put.value:
-                return version  # so a write that is sent twice is no conflict
-            if put.expected not in (None, version):
-                raise ShoalError(f"{put.key} was changed by someone else.", Cause.REFUSED)
-            self._db.query("DELETE FROM records WHERE scope = ? AND key = ?", put.scope, put.key)
-            if put.value is None:
-                return 0
-            row = put.scope, put.key, version + 1, to_json(put.value).decode()
-            self._db.query("INSERT INTO records VALUES (?, ?, ?, ?)", *row)
-            return version + 1
+            rows = self._db.query(f"{select} AND key = ?", query.scope, query.key)
+        return [Record(key, from_json(value), version) for key, value, version in rows]
 
     def close(self) -> None:
         self._db.close()
@@ -183,6 +182,20 @@ class Store:
             if self._db.query("SELECT owner FROM meta")[0][0] != self._owner:
                 raise Superseded("Another supervisor has taken over the store.", Cause.UNAVAILABLE)
             yield
+
+    def _put(self, put: PutRecord, now: float) -> int | None:
+        found = self.records(GetRecords(put.scope, put.key))
+        version = found[0].version if found else 0
+        if found and found[0].value == put.value:
+            return version  # so a write that is sent twice is no conflict
+        if put.expected not in (None, version):
+            return None
+        self._db.query("DELETE FROM records WHERE scope = ? AND key = ?", put.scope, put.key)
+        if put.value is None:
+            return 0
+        row = put.scope, put.key, version + 1, to_json(put.value).decode(), now
+        self._db.query("INSERT INTO records VALUES (?, ?, ?, ?, ?)", *row)
+        return version + 1
 
     def _number(self, job: Job, *, is_new: bool) -> int:
         if job.id not in self._numbers:
@@ -209,7 +222,8 @@ def _job_row(number: int, job: Job) -> Row:
     status = status_of(job)
     status.output = None  # it is in the log
     data = _STATUS.dump_json(status).decode()
-    return number, job.id, status.caller, status.context_id, job.state.value, job.updated, data
+    keys = number, job.id, status.caller, status.context_id
+    return *keys, job.state.value, job.updated, job.confidence, data
 
 
 def _decode(row: Row) -> Event:

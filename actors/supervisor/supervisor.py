@@ -7,7 +7,7 @@ from typing import Any
 from shoal.actors.spec import events as ev
 from shoal.actors.spec import messages as m
 from shoal.actors.spec import queries as q
-from shoal.actors.spec.failure import Failure, ShoalError
+from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.commands import Commands
 from shoal.actors.supervisor.ledger import Decisions
@@ -34,30 +34,33 @@ class Supervisor:
 
     def process(self, now: float, inbox: Sequence[tuple[str, Any]]) -> Mail:
         mail: Mail = defaultdict(list)
-        scheduler = self.scheduler
-        scheduler.advance(now)
+        self.scheduler.advance(now)
         stored = self._stored_submissions(inbox)
-        refused: dict[tuple[str, int], Failure] = {}
-        afterwards = []
+        puts: list[tuple[str, int, q.PutRecord]] = []
+        afterwards: list[tuple[str, q.Ask | q.Watch | q.Unwatch, Failure | None]] = []
         for peer, message in inbox:
-            if isinstance(message, q.Ask | q.Watch | q.Unwatch):
-                afterwards.append((peer, message))
-                try:
-                    if isinstance(message, q.Ask):
-                        self._commands.carry_out(message.query, stored)
-                except ShoalError as error:
-                    refused[peer, message.id] = error.failure
-            elif isinstance(message, m.Note):
-                self._pass_on(message, now, mail)
-            else:
-                scheduler.report(peer, message)
-        decisions = scheduler.decide()
-        if decisions.events:
-            self._store.commit(decisions.events)
+            match message:
+                case q.Ask(id, q.PutRecord() as put):
+                    puts.append((peer, id, put))
+                case q.Ask():
+                    afterwards.append((peer, message, self._carry_out(message.query, stored)))
+                case q.Watch() | q.Unwatch():
+                    afterwards.append((peer, message, None))
+                case m.Note():
+                    self._pass_on(message, now, mail)
+                case _:
+                    self.scheduler.report(peer, message)
+        decisions = self.scheduler.decide()
+        files, self._commands.files = self._commands.files, []
+        if decisions.events or puts:
+            versions = self._store.commit(decisions.events, [*(it[2] for it in puts), *files], now)
+            for (peer, id, put), version in zip(puts, versions, strict=False):
+                conflict = Failure(Cause.REFUSED, f"{put.key} was changed by someone else.")
+                mail[peer].append(q.Tell(id, version, conflict if version is None else None))
         self._announce(decisions, mail)
-        for peer, message in afterwards:
+        for peer, message, refusal in afterwards:
             if isinstance(message, q.Ask):
-                mail[peer].append(self._tell(message, refused.get((peer, message.id))))
+                mail[peer].append(self._tell(message, refusal))
             elif isinstance(message, q.Watch):
                 mail[peer].append(self._watch(peer, message))
             else:
@@ -76,6 +79,13 @@ class Supervisor:
             if isinstance(message, q.Ask) and isinstance(message.query, q.Submit)
         ]
         return self._store.known(ids) if ids else set()
+
+    def _carry_out(self, query: q.Query[Any], stored: set[str]) -> Failure | None:
+        try:
+            self._commands.carry_out(query, stored)
+        except ShoalError as error:
+            return error.failure
+        return None
 
     def _announce(self, decisions: Decisions, mail: Mail) -> None:
         for worker, instruction in decisions.instructions:

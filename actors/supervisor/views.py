@@ -1,7 +1,8 @@
 """What callers and workers are shown of a job."""
 
+from shoal.actors.spec.team import LEAD, Agent
 from shoal.actors.spec.values import Json
-from shoal.actors.spec.work import JobDetail, JobStatus, Outcome, TaskStatus
+from shoal.actors.spec.work import Envelope, JobDetail, JobStatus, Outcome, TaskStatus
 from shoal.actors.supervisor.state import Job, Task
 
 TITLE_CHARS = 100
@@ -24,6 +25,7 @@ def status_of(job: Job) -> JobStatus:
         list(job.questions.values()),
         root.output,
         root.error,
+        job.confidence,
     )
 
 
@@ -60,13 +62,39 @@ def _task_status(task: Task) -> TaskStatus:
     )
 
 
-def needs_of(task: Task, *, unquoted: bool = False) -> dict[str, Json]:
+def envelope_of(task: Task, agent: Agent, deadline: float, tokens_left: int) -> Envelope:
+    job, request, parent = task.job, task.job.request, task.parent
+    step = parent.step if parent and parent.items is not None else task.step
+    step = step if step and step.has_patterns else None
+    return Envelope(
+        task.agent,
+        task.order.text,
+        task.order.input,
+        _needs_of(task, unquoted=not (agent.run or (step and (step.check or step.cache)))),
+        _item_of(task),
+        request.caller,
+        request.message_id,
+        request.context_id,
+        deadline,
+        tokens_left,
+        task.order.output or (step and step.output) or agent.output,
+        step,
+        task.read_only,
+        request.allowed,
+        request.context_id != request.id and (parent is None or parent.agent == LEAD),
+        job.amendments,
+        request.hops,
+        request.traceparent,
+    )
+
+
+def _needs_of(task: Task, *, unquoted: bool = False) -> dict[str, Json]:
     """The outputs that a task needs. A nested workflow hands its own to its first steps.
 
     `unquoted` leaves out those that the step's templates draw on, so that a model does not
     read them twice, nor the whole list for each of its items.
     """
-    while task.parent and task.parent.expanded:
+    while task.parent and (task.parent.expanded or task.order.rival):
         if (step := task.step) and step.needs:
             siblings = task.parent.children
             hidden = step.quoted_needs if unquoted else ()
@@ -75,8 +103,8 @@ def needs_of(task: Task, *, unquoted: bool = False) -> dict[str, Json]:
     return {}
 
 
-def item_of(task: Task) -> Json:
-    while task.parent and task.parent.expanded:
+def _item_of(task: Task) -> Json:
+    while task.parent and (task.parent.expanded or task.order.rival):
         if task.parent.items is not None:
             return task.parent.items[int(task.name)]
         task = task.parent

@@ -1,11 +1,13 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
+import pkgutil
 import signal
 import sys
+from importlib import import_module
 
 import click
 
-from shoal.cli import jobs, teams
+from shoal.cli import commands
 
 INTERRUPTED = 130
 
@@ -16,9 +18,15 @@ def shoal() -> None:
     """Runs a team of AI agents as a durable cluster on Ray."""
 
 
-for module in (teams, jobs):
-    for command in vars(module).values():
-        if isinstance(command, click.Command):
+for found in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+    defined = [
+        it for it in vars(import_module(found.name)).values() if isinstance(it, click.Command)
+    ]
+    nested = [
+        it for group in defined if isinstance(group, click.Group) for it in group.commands.values()
+    ]
+    for command in defined:
+        if command not in nested:
             shoal.add_command(command)
 
 

@@ -20,7 +20,7 @@ async def check_team(team: Team) -> bool:
         f"ok    team {team.name}: {len(team.agents)} agent(s), {len(team.workflows)} workflow(s)"
     )
     servers = McpServers(team.servers, team.folder)
-    used = {name for it in team.agents.values() if not it.run for name in team.models_of(it)}
+    used = {name for it in team.agents.values() if it.has_model_loop for name in team.models_of(it)}
     trials = {
         **{f"model {name}": _try_model(team, name) for name in team.models if name in used},
         **{f"MCP server {name}": _try_server(team, servers, name) for name in team.servers},

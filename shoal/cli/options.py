@@ -11,6 +11,7 @@ import click
 
 Command = Callable[..., None]
 PATH = click.Path(path_type=Path)
+SOURCE = click.Path(exists=True, path_type=Path)
 
 
 class JsonText(click.ParamType[Any]):
@@ -36,7 +37,14 @@ class Place:
 team = click.argument("team", type=PATH)
 state = click.option("--state", type=PATH, help="The state folder.  [default: .shoal by the team]")
 model = click.option("--model", help="Replaces the default model, such as openai:NAME.")
+out = click.option("--out", type=PATH, help="A folder for the files that the job wrote.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
+
+
+def _read_files(_: click.Context, __: click.Parameter, paths: tuple[Path, ...]) -> dict[str, bytes]:
+    from shoal.cli.transfer import read_files
+
+    return read_files(paths)
 
 
 def request(command: Command) -> Command:
@@ -44,6 +52,14 @@ def request(command: Command) -> Command:
     for option in (
         click.option("--priority", type=int, default=0, help="Higher goes first."),
         click.option("--context", "context_id", help="Continue this conversation."),
+        click.option(
+            "--file",
+            "files",
+            type=SOURCE,
+            multiple=True,
+            callback=_read_files,
+            help="A file or folder for the job.",
+        ),
         click.option("--input", type=JsonText(), help="The job's input."),
         click.option("--to", help="An agent or workflow.  [default: the team decides]"),
     ):

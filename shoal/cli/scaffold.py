@@ -16,7 +16,7 @@ from shoal.actors.spec.schemas import team_schema
 EXAMPLES = Path(shoal.__file__).with_name("examples")
 SCHEMA_FILE = "team.schema.json"
 HINT = "# Try it: shoal run . "
-_LITTER = shutil.ignore_patterns("__pycache__", ".shoal", ".env", "*.db")
+_LITTER = shutil.ignore_patterns("__pycache__", ".shoal", ".env", "*.db*")
 
 
 def write_team(folder: Path, example: str, model: str) -> str:

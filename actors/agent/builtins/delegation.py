@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shoal.actors.agent.run import Kit, Run
 from shoal.actors.agent.tools import Arguments, Tool, check_arguments
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.values import Json, as_text
+from shoal.actors.spec.values import Json, as_text, plain
 from shoal.actors.spec.work import Call
 
 DELEGATE = "delegate"
@@ -40,7 +40,9 @@ def tools(kit: Kit) -> Iterator[Tool]:
     }
 
     async def use(run: Run, key: str, arguments: Arguments) -> Json:
+        if (hook := kit.agent.hooks.before_tool) and not run.journal.recorded(key):
+            arguments = plain(await kit.hook(hook, DELEGATE, arguments))
         check_arguments(DELEGATE, parameters, arguments)
         return await delegate(run, key, arguments["to"], arguments["task"], arguments.get("input"))
 
-    yield Tool(DELEGATE, "\n".join(lines), parameters, use)
+    yield Tool(DELEGATE, "\n".join(lines), parameters, use, read_only=True)

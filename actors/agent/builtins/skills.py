@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from shoal.actors.agent.journal import Performance
 from shoal.actors.agent.run import Kit, Run
-from shoal.actors.agent.tools import Arguments, Tool, check_arguments, tool_call
-from shoal.actors.spec.values import Json
+from shoal.actors.agent.tools import Arguments, Tool, built_in
 from shoal.skills.catalog import Catalog
 from shoal.skills.skill import Skill
 
@@ -34,18 +32,10 @@ def skill_lines(kit: Kit) -> str:
 def tools(kit: Kit) -> Iterator[Tool]:
     if not (skills := _skills(kit)):
         return
-    parameters = {
-        "type": "object",
-        "properties": {"name": {"type": "string", "enum": list(skills)}},
-        "required": ["name"],
-    }
 
-    async def load(performance: Performance) -> str:
-        return skills[performance.arguments["name"]].body()
+    async def load(run: Run, key: str, arguments: Arguments) -> str:
+        return skills[arguments["name"]].body()
 
-    async def use(run: Run, key: str, arguments: Arguments) -> Json:
-        check_arguments(LOAD_SKILL, parameters, arguments)
-        call = tool_call(kit.agent, key, LOAD_SKILL, read_only=True)
-        return await run.journal.call(call, arguments, load)
-
-    yield Tool(LOAD_SKILL, "Load a skill's instructions.", parameters, use)
+    name = {"type": "string", "enum": list(skills)}
+    description = "Load a skill's instructions."
+    yield built_in(LOAD_SKILL, description, load, {"name": name}, read_only=True, kept_by="name")

@@ -135,7 +135,7 @@ def _held(job, line, gate, idempotency_key):
 
 
 async def errand(task, step, gate):
-    """A recorded step and model call, then a step that lasts until the gate opens, then one more."""
+    """A step and a model call, then a step that lasts until the gate opens, then one more."""
     await task.step("first", record, task.job, "first")
     thought = await task.model(task.job)
     held = await task.step(step, _held, task.job, step, gate)

@@ -37,9 +37,12 @@ def submit(place: Place, text: str, as_json: bool, **request: Any) -> None:
 @click.command()
 @click.option("--failed", is_flag=True, help="Only jobs that failed.")
 @click.option("--waiting", is_flag=True, help="Only jobs that want a person.")
+@click.option("--unsure", type=click.FloatRange(0, 1), help="Only with a confidence below this.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
 @options.place
-def jobs(place: Place, failed: bool, waiting: bool, limit: int, as_json: bool) -> None:
+def jobs(
+    place: Place, failed: bool, waiting: bool, unsure: float | None, limit: int, as_json: bool
+) -> None:
     """List jobs, newest first."""
     from shoal.cli.output import print_json, visible
     from shoal.cli.reach import reach
@@ -47,7 +50,9 @@ def jobs(place: Place, failed: bool, waiting: bool, limit: int, as_json: bool) -
     if failed and waiting:
         raise click.UsageError("Choose one of --failed and --waiting.")
     state = "failed" if failed else "input-required" if waiting else None
-    page = reach(place, lambda client: client.jobs(state=state, limit=limit))
+    page = reach(
+        place, lambda client: client.jobs(state=state, confidence_below=unsure, limit=limit)
+    )
     if as_json:
         print_json(page.jobs)
         return
@@ -83,15 +88,16 @@ def show(place: Place, job: str, as_json: bool) -> None:
 
 @click.command()
 @job_id
+@options.out
 @options.place
-def watch(place: Place, job: str, as_json: bool) -> None:
+def watch(place: Place, job: str, out: Path | None, as_json: bool) -> None:
     """Follow a job. With --json, print each event as a line."""
     from shoal.cli.follow import follow
     from shoal.cli.output import report
     from shoal.cli.reach import reach
 
     if not as_json:
-        finish(place, job, as_json=False)
+        finish(place, job, as_json=False, out=out)
         return
     status = reach(place, lambda client: client.job(job).status())
     status = reach(
@@ -181,6 +187,15 @@ def resume(place: Place, job: str, as_json: bool) -> None:
 
 
 @click.command()
+@job_id
+@click.argument("text")
+@options.place
+def amend(place: Place, job: str, text: str, as_json: bool) -> None:
+    """Send a changed requirement to a job's unfinished work."""
+    _change(place, lambda client: client.job(job).amend(text), as_json)
+
+
+@click.command()
 @click.option("--older-than", default="30d", show_default=True, help="Such as 12h or 7d.")
 @options.place
 def prune(place: Place, older_than: str, as_json: bool) -> None:
@@ -195,17 +210,20 @@ def prune(place: Place, older_than: str, as_json: bool) -> None:
         click.echo(f"Deleted {count} job(s).")
 
 
-def finish(place: Place, job: str, *, as_json: bool) -> None:
+def finish(place: Place, job: str, *, as_json: bool, out: Path | None = None) -> None:
     """Follows a job as far as it can go, serving the team meanwhile if nobody does."""
     from shoal.cli.follow import follow
     from shoal.cli.output import describe_effect, report, say
     from shoal.cli.reach import reach
+    from shoal.cli.transfer import write_files
 
     async def to_the_end(client: "Client") -> "JobStatus":
         status = await follow(client.job(job))
         if status.error:
             for effect in (await client.job(job).detail()).effects:
                 say(describe_effect(effect))
+        if out and status.state.finished:
+            write_files(out, await client.job(job).files())
         return status
 
     over = reach(place, lambda client: client.job(job).status()).state.finished

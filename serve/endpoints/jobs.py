@@ -1,4 +1,4 @@
-"""The REST API under /api/."""
+"""The REST API for jobs."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, Header, Query, Request
+from fastapi import APIRouter, Body, Header, Query
 from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter
 
@@ -16,37 +16,19 @@ from shoal.actors.spec import queries as q
 from shoal.actors.spec.base import Seconds
 from shoal.actors.spec.events import EVENT
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
+from shoal.actors.spec.files import File
+from shoal.actors.spec.outline import KeptPlan, plans_scope
 from shoal.actors.spec.submission import Batch, Label, Receipt, Reply, Submission, Wait
 from shoal.actors.spec.values import plain
 from shoal.actors.spec.work import Answer, JobDetail, JobState, JobStatus
 from shoal.serve.auth import Caller
+from shoal.serve.dependencies import Anyone, Operator, Via
 from shoal.serve.gateway import Gateway
 
 router = APIRouter(prefix="/api")
 
 _RECEIPTS = TypeAdapter(dict[str, Receipt])
 _BIGINT = 2**63 - 1
-
-
-async def _gateway(request: Request) -> Gateway:
-    gateway: Gateway = request.app.state.gateway
-    return gateway
-
-
-async def _caller(request: Request) -> Caller:
-    caller: Caller = request.scope["caller"]
-    return caller
-
-
-async def _operator(request: Request) -> Caller:
-    if not (caller := await _caller(request)).is_operator:
-        raise ShoalError("This needs an operator's token.", Cause.REFUSED)
-    return caller
-
-
-Via = Annotated[Gateway, Depends(_gateway)]
-Anyone = Annotated[Caller, Depends(_caller)]
-Operator = Annotated[Caller, Depends(_operator)]
 
 
 @router.post("/jobs", status_code=202)
@@ -81,8 +63,10 @@ async def list_jobs(
     context_id: Label | None = None,
     before: Annotated[int | None, Query(ge=0, le=_BIGINT)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    confidence_below: Annotated[float | None, Query(ge=0, le=1)] = None,
 ) -> q.JobPage:
-    return await gateway.ask(q.ListJobs(caller.owner, state, context_id, before, limit))
+    query = q.ListJobs(caller.owner, state, context_id, before, limit, confidence_below)
+    return await gateway.ask(query)
 
 
 @router.get("/jobs/{job}")
@@ -107,6 +91,19 @@ async def events(
     await gateway.ask(q.GetStatus(job, caller.owner))
     frames = _frames(gateway, job, caller, max(after, last_event_id))
     return StreamingResponse(frames, media_type="text/event-stream")
+
+
+@router.get("/jobs/{job}/files")
+async def files(job: Label, gateway: Via, caller: Anyone) -> dict[str, File]:
+    return await gateway.files(job, caller.owner)
+
+
+@router.post("/jobs/{job}/amendments")
+async def amend(
+    job: Label, text: Annotated[str, Body(embed=True, min_length=1)], gateway: Via, caller: Anyone
+) -> JobStatus:
+    """Sends a changed requirement to the job's unfinished work."""
+    return await gateway.ask(q.Amend(job, caller.owner, plain(text)))
 
 
 @router.post("/jobs/{job}/cancel")
@@ -152,6 +149,13 @@ async def prune(older_than: Annotated[Seconds, Body(embed=True)], gateway: Via, 
     while pruned := await gateway.ask(q.Prune(before)):
         total += pruned
     return total
+
+
+@router.get("/plans")
+async def plans(gateway: Via, caller: Anyone) -> list[KeptPlan]:
+    """The plans that succeeded for this caller, with this version of the team."""
+    records = await gateway.ask(q.GetRecords(plans_scope(caller.name, gateway.team.version)))
+    return [KeptPlan(**record.value) for record in records]
 
 
 @router.get("/load")

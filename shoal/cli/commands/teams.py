@@ -50,12 +50,19 @@ def check(team: Path, model: str | None) -> None:
 @options.request
 @options.model
 @options.state
+@options.out
 @options.as_json
 def run(
-    team: Path, text: str, model: str | None, state: Path | None, as_json: bool, **request: Any
+    team: Path,
+    text: str,
+    model: str | None,
+    state: Path | None,
+    out: Path | None,
+    as_json: bool,
+    **request: Any,
 ) -> None:
     """Run one job, with live progress."""
-    from shoal.cli.jobs import finish
+    from shoal.cli.commands.jobs import finish
     from shoal.cli.reach import reach
 
     place, message_id = Place(team, state, model=model), uuid.uuid4().hex
@@ -64,7 +71,7 @@ def run(
         return (await client.submit(text, message_id=message_id, **request)).id
 
     # On disk first, so that a wrong name or input is refused before Ray starts.
-    finish(place, reach(place, submit), as_json=as_json)
+    finish(place, reach(place, submit), as_json=as_json, out=out)
 
 
 @click.command()
@@ -73,14 +80,17 @@ def run(
 @click.option("--port", default=8000, show_default=True)
 @options.model
 @options.state
-def serve(team: Path, host: str, port: int, model: str | None, state: Path | None) -> None:
+@click.option("--store", help="A postgresql:// URL, in place of SQLite.  [env: SHOAL_STORE]")
+def serve(
+    team: Path, host: str, port: int, model: str | None, state: Path | None, store: str | None
+) -> None:
     """Serve a team until stopped, and resume its unfinished jobs."""
     from shoal.actors.spec.loading import load_team
     from shoal.cli.output import say
     from shoal.serve.laptop import serving
     from shoal.serve.state_folder import StateFolder
 
-    loaded, folder = load_team(team, model=model), StateFolder.of(team, state)
+    loaded, folder = load_team(team, model=model), StateFolder.of(team, state, store)
     with folder.owned(), serving(loaded, folder, host, port) as url:
         say(f"Serving {loaded.name} at {url}")
         say(f"The token is SHOAL_TOKEN if that is set, or else in {folder.path / 'token'}")

@@ -1,0 +1,30 @@
+"""What FastAPI hands to an endpoint."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.serve.auth import Caller
+from shoal.serve.gateway import Gateway
+
+
+async def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+async def _operator(request: Request) -> Caller:
+    if not (caller := await _caller(request)).is_operator:
+        raise ShoalError("This needs an operator's token.", Cause.REFUSED)
+    return caller
+
+
+Via = Annotated[Gateway, Depends(_gateway)]
+Anyone = Annotated[Caller, Depends(_caller)]
+Operator = Annotated[Caller, Depends(_operator)]

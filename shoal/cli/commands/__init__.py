@@ -1,0 +1,1 @@
+"""Every command or group that a module here defines is part of `shoal`."""
