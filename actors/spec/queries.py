@@ -7,7 +7,7 @@ from shoal.actors.spec.events import Event
 from shoal.actors.spec.failure import Failure
 from shoal.actors.spec.files import File
 from shoal.actors.spec.values import Json
-from shoal.actors.spec.work import Answer, JobDetail, JobState, JobStatus, Request
+from shoal.actors.spec.work import Answer, CallKind, JobDetail, JobState, JobStatus, Request
 
 T = TypeVar("T")
 
@@ -85,6 +85,8 @@ class JobPage:
     """Newest first, without their outputs."""
     next: int | None
     """The `before` of the next page."""
+    total: int | None = None
+    """The jobs on all pages together, if they were counted."""
 
 
 @dataclass
@@ -95,6 +97,53 @@ class ListJobs(Query[JobPage]):
     before: int | None = None
     limit: int = 50
     confidence_below: float | None = None
+    to: str | None = None
+    updated_after: float | None = None
+    """Jobs whose state or questions changed at this time or later."""
+    by_update: bool = False
+    """The latest change comes first, rather than the newest job, and the jobs are counted."""
+    called: str | None = None
+    """Jobs that made a call whose name is this, or starts with it."""
+    counted: bool = False
+
+
+@dataclass
+class CallRecord:
+    """One try of a call."""
+
+    job: str
+    task: int
+    agent: str
+    caller: str
+    kind: CallKind
+    name: str
+    arguments: Json
+    at: float
+    ended: float | None = None
+    """None while the call is in flight."""
+    outcome: Json = None
+    error: Failure | None = None
+
+
+@dataclass
+class CallPage:
+    calls: list[CallRecord]
+    """Newest first."""
+    next: int | None
+    """The `before` of the next page."""
+
+
+@dataclass
+class ListCalls(Query[CallPage]):
+    """The audit log."""
+
+    owner: str | None = None
+    job: str | None = None
+    agent: str | None = None
+    name: str | None = None
+    kind: CallKind | None = None
+    before: int | None = None
+    limit: int = 50
 
 
 @dataclass
