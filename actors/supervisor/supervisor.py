@@ -8,12 +8,14 @@ from shoal.actors.spec import events as ev
 from shoal.actors.spec import messages as m
 from shoal.actors.spec import queries as q
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
+from shoal.actors.spec.stats import GetStats
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.commands import Commands
 from shoal.actors.supervisor.ledger import Decisions
 from shoal.actors.supervisor.quotas import WINDOW_S
 from shoal.actors.supervisor.scheduler import Scheduler
 from shoal.actors.supervisor.store import Store
+from shoal.actors.supervisor.telemetry import Telemetry
 from shoal.actors.supervisor.views import status_of
 
 Mail = dict[str, list[Any]]
@@ -31,6 +33,7 @@ class Supervisor:
         if any(model.limits.metered for model in team.models.values()):
             self.scheduler.calls.recall(store.calls_since(now - WINDOW_S))
         self.scheduler.restore(store.load_live())
+        self.telemetry = Telemetry(self.scheduler, store)
 
     def process(self, now: float, inbox: Sequence[tuple[str, Any]]) -> Mail:
         mail: Mail = defaultdict(list)
@@ -57,6 +60,7 @@ class Supervisor:
             for (peer, id, put), version in zip(puts, versions, strict=False):
                 conflict = Failure(Cause.REFUSED, f"{put.key} was changed by someone else.")
                 mail[peer].append(q.Tell(id, version, conflict if version is None else None))
+        self.telemetry.see(decisions.events)
         self._announce(decisions, mail)
         for peer, message, refusal in afterwards:
             if isinstance(message, q.Ask):
@@ -115,7 +119,11 @@ class Supervisor:
     def _tell(self, ask: q.Ask, refusal: Failure | None) -> q.Tell:
         if refusal:
             return q.Tell(ask.id, error=refusal)
+        if isinstance(ask.query, q.Prune):
+            self.telemetry.recount()
         try:
+            if isinstance(ask.query, GetStats):
+                return q.Tell(ask.id, self.telemetry.stats())
             return q.Tell(ask.id, self._commands.result(ask.query))
         except ShoalError as error:
             return q.Tell(ask.id, error=error.failure)

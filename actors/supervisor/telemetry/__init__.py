@@ -1,0 +1,100 @@
+"""Statistics, spans and alerts, all read from events that are already committed."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from shoal.actors.spec import events as ev
+from shoal.actors.spec.queries import ListJobs
+from shoal.actors.spec.stats import Stats
+from shoal.actors.spec.tracing import working_on
+from shoal.actors.spec.work import JobState
+from shoal.actors.supervisor.scheduler import Scheduler
+from shoal.actors.supervisor.state import Job, Task
+from shoal.actors.supervisor.store import Store
+from shoal.actors.supervisor.telemetry.report import stats_of
+from shoal.actors.supervisor.telemetry.tally import Tally, Try
+
+RECALLED_JOBS = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Telemetry:
+    def __init__(self, scheduler: Scheduler, store: Store) -> None:
+        self._scheduler = scheduler
+        self._store = store
+        self._since = scheduler.ledger.now
+        self._tally = Tally()
+        self._tries: dict[tuple[Task, str], Try] = {}
+        self._finished: Counter[JobState] | None = None
+        """Counted in the store when it is first wanted, and kept up from events."""
+        self._served = scheduler.team.limits.jobs > 0
+        for job in scheduler.jobs.values():
+            self._take_up(job)
+
+    def see(self, logs: Mapping[Job, Sequence[ev.Event]]) -> None:
+        try:
+            for job, events in logs.items():
+                self._read(job, events)
+        except Exception:
+            log.exception("Some events were not counted or traced")  # the jobs go on
+
+    def recount(self) -> None:
+        """Finished jobs have been deleted, or taken up again."""
+        self._finished = None
+
+    def stats(self) -> Stats:
+        if self._finished is None:
+            rows = self._store._db.query("SELECT state, COUNT(*) FROM jobs GROUP BY state")
+            counts = {JobState(state): count for state, count in rows}
+            self._finished = Counter({it: n for it, n in counts.items() if it.finished})
+        began = "the supervisor started" if self._served else self._recall()
+        return stats_of(self._scheduler, self._tally, self._finished, self._since, began)
+
+    def _recall(self) -> str:
+        """A team that nobody serves has only its past to tell of."""
+        jobs = self._store.list_jobs(ListJobs(limit=RECALLED_JOBS)).jobs
+        self._tally = Tally()
+        for status in jobs:
+            events = self._store.events(status.id)
+            self._read(Job.replay(events), events, live=False)
+            self._since = status.created
+        if not jobs:
+            return "the store was opened; it holds no job"
+        return f"the first of the latest {len(jobs):,} job(s) came. The team is not being served"
+
+    def _take_up(self, job: Job) -> None:
+        """Calls that were in flight at a restart are timed from the restart."""
+        for task in job.tasks:
+            for key, entry in task.journal.items():
+                if entry.open and entry.call.kind != "agent":
+                    began = ev.Began(at=job.updated, call=entry.call, value=entry.arguments)
+                    self._tries[task, key] = Try(task.post, began)
+
+    def _read(self, job: Job, events: Sequence[ev.Event], *, live: bool = True) -> None:
+        # Comparing kinds is several times quicker than `match` on the classes.
+        for event in events:
+            if event.kind == "finished":
+                self._tally.add_task(job.tasks[event.task], event)
+            elif event.kind == "began":
+                if event.call.kind != "agent":  # the task that it creates speaks for it
+                    task = job.tasks[event.task]
+                    self._tries[task, event.call.key] = Try(task.post, event)
+            elif event.kind == "ended":
+                task = job.tasks[event.task]
+                if made := self._tries.pop((task, event.key), None):
+                    self._tally.add_call(task, made, event)
+            elif event.kind == "moved":
+                if live and not event.running and event.state.finished:
+                    self._conclude(job, event.state)
+            elif event.kind == "reopened":
+                self.recount()
+
+    def _conclude(self, job: Job, state: JobState) -> None:
+        if self._finished is not None:
+            self._finished[state] += 1
+        if self._served and state is JobState.FAILED and job.root.error:
+            token = working_on.set((job.id, 0, job.request.traceparent))
+            log.warning("The job failed: %s", job.root.error.message)
+            working_on.reset(token)

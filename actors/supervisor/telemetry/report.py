@@ -1,0 +1,80 @@
+"""The tally, joined with what the scheduler holds at this moment."""
+
+import time
+from collections import Counter
+
+from shoal.actors.spec.stats import LATEST, AgentStats, Breaker, ServiceStats, Stats
+from shoal.actors.spec.work import JobState
+from shoal.actors.supervisor.calls import Service
+from shoal.actors.supervisor.quotas import Throttle
+from shoal.actors.supervisor.scheduler import Scheduler
+from shoal.actors.supervisor.telemetry.tally import Meter, Tally
+
+
+def stats_of(
+    scheduler: Scheduler, tally: Tally, finished: Counter[JobState], since: float, began: str
+) -> Stats:
+    """`began` says what happened at `since`."""
+    team, now, calls = scheduler.team, scheduler.ledger.now, scheduler.calls
+    jobs = finished + Counter(job.state for job in scheduler.jobs.values())
+    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(since))
+    return Stats(
+        team=team.name,
+        period=(
+            f"Since {when}, when {began}. Percentiles are of the latest {LATEST:,}."
+            " Job counts take in every stored job."
+        ),
+        since=since,
+        until=now,
+        jobs={state: jobs[state] for state in JobState},
+        questions=sum(len(job.questions) for job in scheduler.jobs.values()),
+        agents=_agents(scheduler, tally),
+        workflows={
+            name: tally.workflows[name].read() for name in [*team.workflows, *tally.workflows]
+        },
+        models={
+            name: _service(
+                it, tally.models[name], now, team.models[name].effective_limits.model_dump()
+            )
+            for name, it in calls.models.items()
+        },
+        servers={
+            name: _service(it, tally.servers[name], now, {}) for name, it in calls.servers.items()
+        },
+    )
+
+
+def _agents(scheduler: Scheduler, tally: Tally) -> dict[str, AgentStats]:
+    agents = {}
+    for name, load in scheduler.dispatcher.load().items():
+        pool = scheduler.dispatcher.pools[name]
+        agents[name] = AgentStats(
+            **vars(tally.agents[name].read()),
+            replicas=load.replicas,
+            slots=load.slots,
+            running=load.running,
+            backlog=len(pool.queue) + len(pool.suspects),
+            quota=pool.agent.quota.model_dump(),
+            breaker=_breaker(pool.throttle, scheduler.ledger.now),
+            tools={tool: meter.read() for tool, meter in tally.tools[name].items()},
+            skills=dict(+tally.skills[name]),
+        )
+    return agents
+
+
+def _service(
+    service: Service, meter: Meter, now: float, limits: dict[str, int | None]
+) -> ServiceStats:
+    return ServiceStats(
+        **vars(meter.read()),
+        in_flight=service.throttle.in_flight,
+        backlog=len(service.queue),
+        limits=limits,
+        breaker=_breaker(service.throttle, now),
+    )
+
+
+def _breaker(throttle: Throttle, now: float) -> Breaker:
+    if throttle.is_open(now):
+        return "open"
+    return "half-open" if throttle.is_open(0) else "closed"
