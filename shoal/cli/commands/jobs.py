@@ -2,7 +2,6 @@
 
 import shlex
 import time
-import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,20 +17,6 @@ if TYPE_CHECKING:
 
 job_id = click.argument("job")
 detach = click.option("--detach", is_flag=True, help="Return at once, and do not follow the job.")
-
-
-@click.command()
-@click.argument("text", default="")
-@options.request
-@options.place
-def submit(place: Place, text: str, as_json: bool, **request: Any) -> None:
-    """Submit a job, and print its id."""
-    message_id = uuid.uuid4().hex
-
-    async def send(client: "Client") -> "JobStatus":
-        return await (await client.submit(text, message_id=message_id, **request)).status()
-
-    _change(place, send, as_json, show="{0.id}")
 
 
 @click.command()
@@ -64,18 +49,25 @@ def jobs(
 
 @click.command()
 @job_id
+@click.option("--mermaid", is_flag=True, help="Print the tasks as a Mermaid flowchart.")
 @options.place
-def show(place: Place, job: str, as_json: bool) -> None:
+def show(place: Place, job: str, mermaid: bool, as_json: bool) -> None:
     """Show a job: its tasks, questions, side effects and output."""
     from rich.console import Console
 
     from shoal.cli import output
+    from shoal.cli.mermaid import flowchart_of
     from shoal.cli.reach import reach
     from shoal.cli.tree import tree_of
 
+    if mermaid and as_json:
+        raise click.UsageError("Choose one of --mermaid and --json.")
     detail = reach(place, lambda client: client.job(job).detail())
     if as_json:
         output.print_json(detail)
+        return
+    if mermaid:
+        click.echo(flowchart_of(detail))
         return
     Console().print(tree_of(detail))
     for effect in detail.effects:
@@ -242,21 +234,19 @@ def _go_on(place: Place, status: "JobStatus", detach: bool, as_json: bool) -> No
         finish(place, status.id, as_json=as_json)
 
 
-def _change(
-    place: Place, action: "Action[JobStatus]", as_json: bool, show: str = "{0.id} {0.state}"
-) -> None:
+def _change(place: Place, action: "Action[JobStatus]", as_json: bool) -> None:
     from shoal.cli.reach import reach
 
-    _print(reach(place, action), as_json, show)
+    _print(reach(place, action), as_json)
 
 
-def _print(status: "JobStatus", as_json: bool, show: str = "{0.id} {0.state}") -> None:
+def _print(status: "JobStatus", as_json: bool) -> None:
     from shoal.cli.output import print_json
 
     if as_json:
         print_json(status)
     else:
-        click.echo(show.format(status))
+        click.echo(f"{status.id} {status.state}")
 
 
 def _where(place: Place) -> str:
