@@ -108,27 +108,28 @@ class Client:
         self._unsent.append((to_json(submission, exclude_none=True), accepted))
         return Job(self, (await accepted).id)
 
+    async def enqueue(self, text: str = "", **request: Any) -> "Job":
+        """As `submit`, but a full queue is waited out."""
+        while True:
+            try:
+                return await self.submit(text, **request)
+            except ShoalError as error:
+                if error.cause is not Cause.RATE_LIMITED:
+                    raise
+                await asyncio.sleep(error.failure.retry_after or 1)
+
     async def map(
         self, inputs: Iterable[object], *, to: str | None = None, text: str = "", **options: Any
     ) -> list[Json]:
         """One job for each input; a string is the job's text. Gives the outputs in order.
 
-        A job that fails leaves its `ShoalError` in its place. A full queue is waited out.
+        A job that fails leaves its `ShoalError` in its place.
         """
 
         async def run(item: object) -> Json:
             words, given = (item, None) if isinstance(item, str) else (text, item)
-            while True:
-                try:
-                    job = await self.submit(words, to=to, input=given, **options)
-                except ShoalError as error:
-                    if error.cause is not Cause.RATE_LIMITED:
-                        return error
-                    await asyncio.sleep(error.failure.retry_after or 1)
-                else:
-                    break
             try:
-                return await job.result()
+                return await (await self.enqueue(words, to=to, input=given, **options)).result()
             except ShoalError as error:
                 return error
 

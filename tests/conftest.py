@@ -13,10 +13,7 @@ def model_server():
 @pytest.fixture
 def model(model_server):
     """The shared team's model, with a clean slate."""
-    model_server.script = lambda request: "ok"
-    model_server.requests.clear()
-    yield model_server
-    model_server.verify()
+    yield from _with_clean_slate(model_server)
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +31,48 @@ def shop(tmp_path_factory, model_urls):
 async def team(shop):
     async with shop.connect() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def small_server():
+    with ScriptedModel(lambda request: "ok", context=8000) as server:
+        yield server
+
+
+@pytest.fixture
+def small(small_server):
+    """The studio's model with a context of 8,000 tokens."""
+    yield from _with_clean_slate(small_server)
+
+
+@pytest.fixture(scope="session")
+def studio_env(model_urls, small_server):
+    return model_urls | {"SMALL_MODEL_URL": small_server.url}
+
+
+@pytest.fixture(scope="session")
+def studio_server(tmp_path_factory, studio_env):
+    with Served(copy_team("studio", tmp_path_factory.mktemp("shared")), env=studio_env) as served:
+        yield served
+
+
+@pytest.fixture
+async def studio(studio_server):
+    async with studio_server.connect() as client:
+        yield client
+
+
+def _with_clean_slate(server):
+    server.script = lambda request: "ok"
+    server.requests.clear()
+    server.rejected.clear()
+    yield server
+    server.verify()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"A skip counts as a failure: {report.longrepr}"
+    return report

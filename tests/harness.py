@@ -19,7 +19,7 @@ import shoal
 
 TEAMS = Path(__file__).parent / "teams"
 PATIENCE_S = 180
-SHOAL = [sys.executable, "-m", "shoal"]
+SHOAL = [sys.executable, "-P", "-m", "shoal"]
 
 
 def cli(*arguments, cwd=None, env=None, stdin=subprocess.DEVNULL):

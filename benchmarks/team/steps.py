@@ -1,4 +1,10 @@
+import asyncio
+
+
 async def step(task):
+    """Passes its text on. A text such as `sleep 0.5` takes that long."""
+    if task.text.startswith("sleep "):
+        await asyncio.sleep(float(task.text[6:]))
     return task.text
 
 

@@ -1,4 +1,4 @@
-# Every setting that bears on durability, authentication and budgets is at its default.
+# Durability, authentication and budgets are at their defaults.
 name: bench
 models:
   default: {use: "openai:bench", base_url: "${MODEL_URL}", max_tokens: 256}
@@ -11,13 +11,11 @@ agents:
     instructions: Use the tool.
     tools: ["steps:lookup"]
     max_turns: 200
-workflows:
-  diamond:
-    description: One step, then four, then one.
-    steps:
-      top: {agent: step}
-      a: {agent: step, needs: [top]}
-      b: {agent: step, needs: [top]}
-      c: {agent: step, needs: [top]}
-      d: {agent: step, needs: [top]}
-      bottom: {agent: step, needs: [a, b, c, d]}
+    replicas: {slots: 5000}
+  stuck:
+    description: Starts one task a minute, so that its jobs pile up.
+    run: steps:step
+    quota: {tasks_per_minute: 1}
+    replicas: {min: 0}
+limits: {jobs: "${JOBS:-5000}"}
+# The workflows are added by benchmarks/graphs.py.

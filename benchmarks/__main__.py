@@ -1,0 +1,64 @@
+"""Runs Shoal and its peers side by side. A module may have `peers`, `shoal` and `alone`."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import click
+import uvloop
+
+import shoal
+from benchmarks import cold, crowd, dags, history, messages, report, sizes, soak, turns
+from benchmarks.measure import SHOAL
+from benchmarks.stage import Cluster, Stage, child, cluster_of, team_in, write_team
+
+# `crowd` goes first, while the processes' memory is still at its lowest.
+BENCHMARKS = {
+    it.__name__.rpartition(".")[2]: it for it in (crowd, dags, turns, messages, cold, history, soak)
+}
+SLOW = ("history", "soak")
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice([*BENCHMARKS, "all"]))
+@click.option("--tiny", is_flag=True, help="Only show that everything still runs.")
+@click.option("--no-peers", is_flag=True, help="Measure Shoal alone.")
+@click.option("--url", help="A deployed copy of the team; its token is SHOAL_TOKEN.")
+@click.option("--write-team", "folder", type=Path, help="Write the team here to deploy, and stop.")
+@click.option("--out", type=Path, default="benchmarks/results", show_default=True)
+def main(names, tiny, no_peers, url, folder, out):
+    """By default, all but history and soak."""
+    size = sizes.TINY if tiny else sizes.FULL
+    if folder:
+        write_team(folder, size)
+        return
+    wanted = BENCHMARKS if "all" in names else names or BENCHMARKS.keys() - SLOW
+    chosen = [module for name, module in BENCHMARKS.items() if name in wanted]
+    with tempfile.TemporaryDirectory() as scratch, child("benchmarks.stage") as model_url:
+        uvloop.run(run(Stage(size, Path(scratch), model_url), chosen, url, not no_peers))
+    rows = [row for module in chosen for row in module.ROWS if SHOAL in row.samples]
+    click.echo(report.write(rows, out))
+
+
+async def run(stage, chosen, url, with_peers):
+    async def phase(name, *arguments):
+        for module in chosen:
+            if hasattr(module, name):
+                click.echo(f"{module.__name__}: {name}", err=True)
+                await getattr(module, name)(stage, *arguments)
+
+    # Each contender has the machine to itself.
+    if url:
+        async with shoal.connect(url) as client:
+            await phase("shoal", Cluster(url.rstrip("/"), os.environ["SHOAL_TOKEN"], client, None))
+    else:
+        if any(hasattr(module, "shoal") for module in chosen):
+            async with cluster_of(team_in(stage, "team")) as cluster:
+                await phase("shoal", cluster)
+        await phase("alone")
+    if with_peers:
+        await phase("peers")
+
+
+if __name__ == "__main__":
+    main()

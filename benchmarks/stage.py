@@ -1,0 +1,98 @@
+"""What the benchmarks run on: a model server in its own process, and a served team."""
+
+import asyncio
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+
+import shoal
+from benchmarks import graphs
+from benchmarks.sizes import Size
+from shoal.testing import Answer, ScriptedModel, call
+from tests.harness import Served
+
+TEAM = Path(__file__).with_name("team")
+ANSWER = " ".join(["word"] * 40)
+
+
+@dataclass
+class Stage:
+    size: Size
+    scratch: Path
+    model_url: str
+
+
+@dataclass
+class Cluster:
+    url: str
+    token: str
+    client: shoal.Client
+    served: Served | None
+    """None for a deployed cluster, whose processes cannot be seen from here."""
+
+    @property
+    def processes(self) -> list[psutil.Process]:
+        return self.served.processes() if self.served else []
+
+
+def script(request):
+    """The request's text is the number of tool calls, and the seconds that a reply takes."""
+    calls, latency = request.text.split()
+    if request.turn < int(calls):
+        return Answer(calls=[call("lookup", key=str(request.turn))], latency=float(latency))
+    return Answer(ANSWER, latency=float(latency))
+
+
+@contextmanager
+def child(*arguments: str) -> Iterator[str]:
+    """Runs a module of this package until the block ends, and gives the first line it prints."""
+    with subprocess.Popen(
+        [sys.executable, "-m", *arguments], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+
+
+def write_team(folder: Path, size: Size) -> Path:
+    shutil.copytree(TEAM, folder)
+    named = {"diamond": graphs.DIAMOND, "chain": graphs.chain(size.chain)}
+    named |= {f"uneven-{n}": graph for n, graph in enumerate(size.uneven)}
+    workflows = {name: graphs.as_workflow(graph) for name, graph in named.items()}
+    with (folder / "team.yaml").open("a") as file:
+        yaml.safe_dump(
+            {"workflows": workflows | {"fan-out": graphs.FAN_OUT}}, file, sort_keys=False
+        )
+    return folder
+
+
+def team_in(stage: Stage, name: str, env: dict[str, str] | None = None) -> Served:
+    return Served(
+        write_team(stage.scratch / name, stage.size),
+        env={"MODEL_URL": stage.model_url, **(env or {})},
+    )
+
+
+@asynccontextmanager
+async def cluster_of(served: Served) -> AsyncIterator[Cluster]:
+    await asyncio.to_thread(served.start)
+    try:
+        async with served.connect() as client:
+            yield Cluster(served.url, served.token, client, served)
+    finally:
+        served.stop()
+
+
+if __name__ == "__main__":
+    with ScriptedModel(script, record=False) as model:
+        print(model.url, flush=True)
+        threading.Event().wait()

@@ -1,0 +1,54 @@
+"""CPU for a model turn, against a model server that answers at once. Shoal journals each turn."""
+
+import asyncio
+
+from benchmarks.measure import SHOAL, Row, Target, cpu_seconds, verify
+from benchmarks.sizes import Size
+from benchmarks.stage import ANSWER, Cluster, Stage
+
+FRAMEWORKS = ("openai-agents", "pydantic-ai", "deepagents")
+HALF = Target(2, FRAMEWORKS)
+PLAIN = Row("A model turn", "CPU ms", [HALF, Target(5, ("deepagents",))])
+STREAMED = Row("A streamed model turn", "CPU ms", [HALF])
+LONG = Row("A model turn in a long task", "CPU ms", [HALF])
+ROWS = [PLAIN, STREAMED, LONG]
+TOOL_CALLS = 3
+LONG_RUNS = 10
+
+
+async def _measure(name: str, run, size: Size, repeats: int, others=()) -> None:
+    async def per_turn(runs: int, calls: int, streamed: bool) -> list[float]:
+        room = asyncio.Semaphore(size.at_once)
+
+        async def one():
+            async with room:
+                verify(await run(f"{calls} 0", streamed), ANSWER)
+
+        await run("1 0", streamed)
+        used = await cpu_seconds(
+            lambda: asyncio.gather(*(one() for _ in range(runs))), repeats, others
+        )
+        return [1000 * it / (runs * (calls + 1)) for it in used]
+
+    PLAIN.samples[name] = await per_turn(size.runs, TOOL_CALLS, streamed=False)
+    STREAMED.samples[name] = await per_turn(size.runs, TOOL_CALLS, streamed=True)
+    LONG.samples[name] = await per_turn(LONG_RUNS, size.long_turns - 1, streamed=False)
+
+
+async def peers(stage: Stage) -> None:
+    from benchmarks.peers import agents
+
+    for name in FRAMEWORKS:
+        run = agents.FRAMEWORKS[name](stage.model_url)
+        await _measure(name, run, stage.size, stage.size.peer_repeats)
+
+
+async def shoal(stage: Stage, cluster: Cluster) -> None:
+    async def run(text: str, streamed: bool):
+        job = await cluster.client.submit(text, to="looper")
+        if not streamed:
+            return await job.result()
+        return [event.value async for event in job.events() if event.kind == "finished"][-1]
+
+    if cluster.served:
+        await _measure(SHOAL, run, stage.size, stage.size.repeats, cluster.processes)

@@ -1,0 +1,66 @@
+"""Submitting one job, or a file of them."""
+
+import sys
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shoal.cli import options
+from shoal.cli.options import Place
+
+if TYPE_CHECKING:
+    from shoal.actors.spec.work import JobStatus
+    from shoal.client import Client
+
+
+@click.command()
+@click.argument("text", default="")
+@options.request
+@click.option(
+    "--batch", type=options.SOURCE, help="A job for each row of a CSV or JSON Lines file."
+)
+@click.option("--results", type=options.PATH, help="For --batch.  [default: FILE.results.jsonl]")
+@options.place
+def submit(
+    place: Place, text: str, batch: Path | None, results: Path | None, as_json: bool, **request: Any
+) -> None:
+    """Submit a job and print its id, or run a batch."""
+    from shoal.cli.output import print_json
+    from shoal.cli.reach import reach
+
+    if batch:
+        _run_batch(
+            place, batch, results or batch.with_suffix(".results.jsonl"), text, request, as_json
+        )
+        return
+    message_id = uuid.uuid4().hex
+
+    async def send(client: "Client") -> "JobStatus":
+        return await (await client.submit(text, message_id=message_id, **request)).status()
+
+    status = reach(place, send)
+    if as_json:
+        print_json(status)
+    else:
+        click.echo(status.id)
+
+
+def _run_batch(
+    place: Place, file: Path, results: Path, text: str, request: dict[str, Any], as_json: bool
+) -> None:
+    from shoal.cli.batch import BatchRun
+    from shoal.cli.batch_file import read_batch
+    from shoal.cli.output import print_json
+    from shoal.cli.reach import reach
+
+    if request["input"] is not None:
+        raise click.UsageError("With --batch, each row gives the input.")
+    states = reach(place, BatchRun(read_batch(file), results, text, request).run, runs_jobs=True)
+    if as_json:
+        print_json({"results": results, "states": states})
+    else:
+        click.echo(f"{', '.join(f'{n} {state}' for state, n in states.items())}: {results}")
+    if set(states) != {"completed"}:
+        sys.exit(1)

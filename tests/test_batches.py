@@ -1,0 +1,80 @@
+import json
+import signal
+import subprocess
+
+import pytest
+
+from shoal import ShoalError
+from shoal.cli.batch_file import read_batch
+from tests.harness import SHOAL, unique, until
+
+TICKETS = [("Lost, sadly", {"id": "1"}), ("行\nbreak", {"id": "2"})]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'id,text\n1,"Lost, sadly"\n2,"行\nbreak"\n'),
+        ("a.csv", '\ufeff\r\nid;Text;\r\n1;Lost, sadly;\r\n;;\r\n2;"行\r\nbreak";\r\n\r\n'),
+        ("a.CSV", 'sep=|\nid|text\n1|Lost, sadly\n2|"行\nbreak"'),
+        ("a.tsv", 'id\ttext\n1\tLost, sadly\n2\t"行\nbreak"\n'),
+        ("a.csv", 'id, text\n1, "Lost, sadly"\n2, "行\nbreak"\n'),
+        (
+            "a.jsonl",
+            '\ufeff{"id": "1", "text": "Lost, sadly"}\r\n\r\n{"id": "2", "text": "行\\nbreak"}',
+        ),
+    ],
+)
+def test_a_file_as_people_save_it(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    assert [(row.text, row.input) for row in read_batch(tmp_path / name)] == TICKETS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.csv", b"id,text\n1,Lost, sadly\n", "line 2: column 3"),
+        ("a.csv", b"Tickets of May\nid,text\n1,Lost\n", "line 2: column 2"),
+        ("a.csv", b"id,id\n1,2\n", "2 columns are named 'id'"),
+        ("a.csv", b'id,text\n1,"Lost\n', "line 2"),
+        ("a.csv", "text\nd\xe9j\xe0\n".encode("latin-1"), "not UTF-8"),
+        ("a.csv", b"id,text\n", "no rows"),
+        ("a.jsonl", b'"fine"\n{"broken\n', "line 2"),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_its_line(tmp_path, name, content, said):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ShoalError, match=said):
+        read_batch(tmp_path / name)
+
+
+async def test_a_batch_can_be_interrupted_and_run_again(shop, tmp_path):
+    gate, file, results = unique(), tmp_path / "jobs.csv", tmp_path / "jobs.results.jsonl"
+    file.write_text(f"text\ncharge {gate}\ncharge {gate}\nlinger {gate}\nfail always\n")
+    arguments = "submit", "--batch", str(file), "--to", "script"
+
+    def charges():
+        return [log for log in shop.folder.glob("*.log") if gate in log.read_text()]
+
+    first = subprocess.Popen([*SHOAL, *arguments], cwd=shop.folder, env=shop.env)
+    await until(lambda: len(charges()) == 2)
+    first.send_signal(signal.SIGINT)
+    assert first.wait() == 130
+
+    shop.open_gate(gate)
+    second = shop.cli(*arguments)
+    assert second.returncode == 1 and "3 completed, 1 failed" in second.stdout
+    rows = [json.loads(line) for line in results.read_text().splitlines()]
+    assert [(row["line"], row["output"]) for row in rows] == [
+        (2, gate),
+        (3, gate),
+        (4, "alive"),
+        (5, None),
+    ]
+    assert len(charges()) == 2
+
+
+def test_a_file_that_is_not_its_results_is_left_alone(shop, tmp_path):
+    (file := tmp_path / "jobs.jsonl").write_text('"say a"\n')
+    done = shop.cli("submit", "--batch", file, "--results", file)
+    assert "not the results of a batch" in done.stderr and file.read_text() == '"say a"\n'

@@ -1,0 +1,177 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from shoal.testing import call
+from tests.harness import SHOAL, cli, copy_team, free_port, unique, until
+
+ADDRESS = re.compile(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"')
+SOLO = "agents:\n  solo: {description: Asks., run: 'solo:solo'}\n"
+SOLO_CODE = """
+import asyncio, os, pathlib
+async def solo(task):
+    if task.text == "hang":
+        pathlib.Path(__file__).with_name("started").touch()
+        await asyncio.Event().wait()
+    return [await task.ask("Name?"), os.environ["HOME"]]
+"""
+
+
+@pytest.fixture
+def solo(tmp_path):
+    folder = tmp_path / "my 团队"
+    folder.mkdir()
+    (folder / "team.yaml").write_text(SOLO)
+    (folder / "solo.py").write_text(SOLO_CODE)
+    return folder
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, shoal.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"ray", "pydantic", "fastapi", "httpx", "rich"} & set(loaded)
+    assert all(name in cli("--help").stdout for name in ("init", "check", "run", "serve", "watch"))
+
+
+def test_init_writes_a_team_and_never_overwrites_one(tmp_path):
+    assert cli("init", tmp_path, "--model", "openai:gpt-5").returncode == 0
+    written = (tmp_path / "team.yaml").read_text()
+    assert 'default: "openai:gpt-5"' in written and (tmp_path / "team.schema.json").exists()
+    assert "exists already" in cli("init", tmp_path).stderr
+    assert (tmp_path / "team.yaml").read_text() == written
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["init", "new", "--example", "order"], "did you mean 'orders'"),
+        (["init", "new", "--model", "gpt"], "is not a model"),
+        (["run", "nowhere", "hi"], "nowhere"),
+        (["run", ".", "hi", "--to", "nobody"], "no agent or workflow 'nobody'"),
+        (["run", ".", "hi", "--input", "{"], "not JSON"),
+        (["show", "missing"], "no job missing"),
+        (["jobs", "--url", "localhost:8000"], "is not a URL"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_no_traceback(solo, arguments, said):
+    done = cli(*arguments, cwd=solo)
+    assert done.returncode and said in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_missing_key_is_reported_before_ray_starts(tmp_path):
+    cli("init", tmp_path, "--model", "openai:gpt-5")
+    done = cli("serve", tmp_path, "--port", free_port(), env={"OPENAI_API_KEY": ""})
+    assert done.returncode == 1 and "set OPENAI_API_KEY" in done.stderr
+
+
+def test_a_taken_port_and_a_second_server_are_refused_by_name(shop, solo):
+    assert (
+        f"Cannot listen on 127.0.0.1:{shop.port}" in cli("serve", solo, "--port", shop.port).stderr
+    )
+    second = shop.cli("serve", ".", "--port", free_port())
+    assert f"already served by process {shop.process.pid} at {shop.url}" in second.stderr
+
+
+def test_check_tries_models_and_servers(model_urls, model, tmp_path):
+    done = cli("check", copy_team("shop", tmp_path), env=model_urls)
+    assert done.returncode == 0 and "till" in done.stdout and len(model.requests) == 2
+
+
+def test_run_goes_through_the_server_and_prints_one_object(shop, model):
+    model.script = [call("till_total", week=2), "200 orders"]
+    done = shop.cli("run", ".", "How many?", "--to", "claude", "--json")
+    job = json.loads(done.stdout)
+    assert (done.returncode, job["state"], job["output"]) == (0, "completed", "200 orders")
+    assert job["error"] is None and job["usage"]["output_tokens"] > 0
+    assert "claude completed in" in done.stderr and "Starting" not in done.stderr
+    assert job["id"] in shop.cli("jobs").stdout
+    assert "200 orders" in shop.cli("show", job["id"]).stdout
+
+
+def test_submit_watch_cancel_and_retry(shop):
+    job = shop.cli("submit", f"linger {(gate := unique())}", "--to", "script").stdout.strip()
+    assert json.loads(shop.cli("cancel", job, "--json").stdout)["state"] == "canceled"
+    assert shop.cli("watch", job).returncode == 1
+    shop.open_gate(gate)
+    assert shop.cli("retry", job).stdout == "alive\n"
+
+
+async def test_on_a_terminal_run_shows_a_tree_and_prompts(shop):
+    main, terminal = os.openpty()
+    os.set_blocking(main, False)
+    command = [*SHOAL, "run", ".", "call deputy interview", "--to", "script"]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    run = subprocess.Popen(command, cwd=shop.folder, env=shop.env | {"TERM": "xterm"}, **streams)
+    screen = bytearray()
+
+    def shows(text):
+        screen.extend(os.fdopen(main, "rb", buffering=0, closefd=False).read() or b"")
+        return text.encode() in screen
+
+    for question, answer in (("Which week?", b"W01\n"), ("Which shop?", b"north\n")):
+        await until(lambda question=question: shows(question))
+        os.write(main, answer)
+    await until(lambda: shows('"north"'))
+    assert run.wait() == 0 and "└── " in screen.decode()
+    os.close(main)
+    os.close(terminal)
+
+
+def test_a_job_that_run_left_waiting_is_shown_answered_and_finished(solo):
+    waiting = cli("run", solo, "hello", "--json")
+    job = json.loads(waiting.stdout)
+    assert (waiting.returncode, job["state"]) == (1, "input-required")
+    assert f"shoal answer {job['id']}" in waiting.stderr
+    assert not any(noise in waiting.stderr for noise in ("INFO", "WARNING", "pid="))
+    assert (solo / ".shoal" / "token").stat().st_mode & 0o777 == 0o600
+    assert "Name?" in cli("show", job["id"], cwd=solo).stdout
+    answered = cli("answer", job["id"], "Ada", "--json", cwd=solo)
+    assert json.loads(answered.stdout)["output"] == ["Ada", os.environ["HOME"]]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+async def test_a_signal_leaves_no_process_and_keeps_the_job(solo, number):
+    run = subprocess.Popen(
+        [*SHOAL, "run", solo, "hang"], stderr=subprocess.PIPE, start_new_session=True
+    )
+    await until((solo / "started").exists)
+    family = psutil.Process(run.pid).children(recursive=True)
+    if number == signal.SIGINT:
+        os.killpg(run.pid, number)  # as a terminal does
+    else:
+        run.send_signal(number)
+    assert b"Traceback" not in run.communicate()[1] and run.returncode
+    await until(lambda: not any(map(_is_alive, family)))
+    assert json.loads(cli("jobs", "--json", cwd=solo).stdout)[0]["state"] in ("working", "queued")
+
+
+@pytest.mark.full
+def test_embedded_ray_talks_only_to_loopback(solo, tmp_path):
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,sendto",
+        "-o",
+        tmp_path / "trace",
+    ]
+    done = subprocess.run([*isolated, *trace, *SHOAL, "run", solo, "--json"], capture_output=True)
+    assert json.loads(done.stdout)["state"] == "input-required"
+    addresses = set(ADDRESS.findall((tmp_path / "trace").read_text()))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def _is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
