@@ -48,6 +48,13 @@ class Commands:
                 self.carry_out(q.Submit(request, files), self._store.known([request.id]))
 
     def result(self, query: q.Query[Json]) -> Json:
+        try:
+            return self._result(query)
+        except (TypeError, ValueError, OverflowError) as error:
+            # Nothing in memory has changed, so the batch need not fail with it.
+            raise ShoalError(f"The query is malformed: {error}", Cause.INVALID) from error
+
+    def _result(self, query: q.Query[Json]) -> Json:
         match query:
             case q.Submit(request):
                 return self.status(request.id, None)
@@ -62,19 +69,30 @@ class Commands:
                     return status
                 raise _not_found(query.job)
             case q.ListJobs():
-                return self._store.list_jobs(query)
+                return self._list_jobs(query)
+            case q.ListCalls():
+                return self._store.list_calls(query)
             case q.GetLoad():
                 return self._scheduler.dispatcher.load()
             case q.Prune():
                 return self._store.prune(query.before)
             case q.GetRecords():
                 return self._store.records(query)
-        raise TypeError(query)
+        raise TypeError(f"{type(query).__name__} is not known")
 
     def status(self, id: str, owner: str | None) -> JobStatus | None:
         job = self._scheduler.jobs.get(id)
         status = status_of(job) if job else self._store.status(id)
+        if status and not job and not status.state.finished:
+            status = status_of(Job.replay(self._store.events(id)))  # no jobs are loaded
         return status if status and owner in (None, status.caller) else None
+
+    def _list_jobs(self, query: q.ListJobs) -> q.JobPage:
+        page = self._store.list_jobs(query)
+        for status in page.jobs:
+            if job := self._scheduler.jobs.get(status.id):
+                status.usage = job.usage  # its row is not rewritten at every call
+        return page
 
     def _history(self, request: Request) -> list[dict[str, Json]]:
         earlier = q.ListJobs(

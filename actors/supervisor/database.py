@@ -1,87 +1,96 @@
-"""The database under the store, and its schema."""
+"""What the store needs of a database. Queries are written once, with `?` for each parameter."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
 
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.supervisor.schema import migrate
 
-MIGRATIONS: list[list[str]] = [
-    [
-        """CREATE TABLE jobs (
-            number BIGINT PRIMARY KEY, id TEXT NOT NULL UNIQUE, caller TEXT NOT NULL,
-            context_id TEXT NOT NULL, state TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
-            confidence DOUBLE PRECISION, status TEXT NOT NULL)""",
-        "CREATE INDEX jobs_by_state ON jobs (state, number)",
-        "CREATE INDEX jobs_by_context ON jobs (context_id)",
-        "CREATE INDEX jobs_by_update ON jobs (updated)",
-        """CREATE TABLE events (
-            job BIGINT NOT NULL, seq BIGINT NOT NULL, task BIGINT NOT NULL, kind TEXT NOT NULL,
-            data TEXT NOT NULL, blob TEXT, PRIMARY KEY (job, seq))""",
-        """CREATE TABLE blobs (
-            job BIGINT NOT NULL, digest TEXT NOT NULL, data TEXT NOT NULL,
-            PRIMARY KEY (job, digest))""",
-        """CREATE TABLE records (
-            scope TEXT NOT NULL, key TEXT NOT NULL, version BIGINT NOT NULL, value TEXT NOT NULL,
-            updated DOUBLE PRECISION NOT NULL, PRIMARY KEY (scope, key))""",
-    ],
-]
-"""In order. A store's version is the number of them that it has had."""
+RETRY_AFTER_S = 2
 
 Row = Sequence[Any]
 
 
-class Database:
-    def __init__(self, path: str) -> None:
-        self._path = path
-        with self._errors():
-            self._connection = sqlite3.connect(path, isolation_level=None)
-            self._migrate()
+class StoreDown(ShoalError):
+    """The store cannot be used, and what was asked of it is not to blame."""
 
-    def query(self, sql: str, *parameters: object) -> list[Row]:
-        with self._errors():
-            return self._connection.execute(sql, parameters).fetchall()
 
-    def write(self, sql: str, rows: Iterable[Row]) -> None:
-        self._connection.executemany(sql, rows)
+class Database(ABC):
+    name: str
+    """For messages. It never holds a password."""
+    shared: ClassVar[bool]
+    """Other machines can reach it."""
+    types: ClassVar[dict[str, str]]
+    """Columns for a row's `number`, and for a `name`, which sorts by its bytes."""
+    for_update: ClassVar[str]
+    """Ends a SELECT whose rows must not change before the transaction ends."""
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._errors(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield
+    @abstractmethod
+    def query(self, sql: str, *parameters: object) -> list[Row]: ...
 
-    def close(self) -> None:
-        self._connection.close()
+    @abstractmethod
+    def write(self, sql: str, rows: Sequence[Row]) -> None:
+        """Runs the statement for each row."""
 
-    def _migrate(self) -> None:
-        known = self.query("SELECT name FROM sqlite_master WHERE name = 'meta'")
-        version = self.query("SELECT version FROM meta")[0][0] if known else 0
-        if version > len(MIGRATIONS):
-            message = f"{self._path} was written by a newer Shoal. Upgrade Shoal to open it."
-            raise ShoalError(message, Cause.INVALID)
-        self.query("PRAGMA journal_mode = WAL")
-        self.query("PRAGMA synchronous = FULL")
-        if version < len(MIGRATIONS):
-            with self.transaction():
-                if not known:
-                    self.query("CREATE TABLE meta (version BIGINT NOT NULL, owner TEXT NOT NULL)")
-                    self.query("INSERT INTO meta VALUES (0, '')")
-                for migration in MIGRATIONS[version:]:
-                    for statement in migration:
-                        self.query(statement)
-                self.query("UPDATE meta SET version = ?", len(MIGRATIONS))
+    @abstractmethod
+    def stream(self, sql: str) -> Iterator[Row]:
+        """For results too large to hold. It needs a transaction or a snapshot."""
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            message = f"The store {self._path} failed: {error}."
-            raise ShoalError(message, Cause.UNAVAILABLE, retry_after=5) from error
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Reads inside it see one moment, and hold up no writer."""
+
+    @abstractmethod
+    def tables(self) -> list[str]: ...
+
+    @abstractmethod
+    def lock_schema(self) -> None:
+        """Keeps others from making tables until the transaction ends."""
+
+    @abstractmethod
+    def evict_writers(self) -> None:
+        """Ends the transactions that lost connections have left open."""
+
+    @abstractmethod
+    def twin(self) -> "Database":
+        """Another connection, for another thread."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _failure(self, reason: str, *, bad_value: bool) -> ShoalError:
+        if bad_value:
+            return ShoalError(f"The store cannot take a value: {reason}.", Cause.INVALID)
+        message = f"The store {self.name} cannot be used: {reason}."
+        return StoreDown(message, Cause.UNAVAILABLE, RETRY_AFTER_S)
+
+
+def is_postgres(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
 
 
 def open_database(location: str) -> Database:
-    """`location` is a SQLite file's path."""
-    return Database(location)
+    """`location` is a postgresql:// URL or a SQLite file's path."""
+    database: Database
+    if is_postgres(location):
+        from shoal.actors.supervisor.postgres import Postgres
+
+        database = Postgres(location)
+    elif re.search(r":/+[^/]*@|://|password\s*=", location):  # not quoted: it may hold a password
+        raise ShoalError("A store is a postgresql:// URL or a file's path.", Cause.INVALID)
+    else:
+        from shoal.actors.supervisor.sqlite import Sqlite
+
+        database = Sqlite(location)
+    try:
+        migrate(database)
+    except ShoalError:
+        database.close()
+        raise
+    return database

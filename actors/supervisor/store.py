@@ -1,65 +1,71 @@
 """Jobs, their logs and records on disk."""
 
-import hashlib
 import itertools
-import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import get_args
+from typing import TypeVar
 
-from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from shoal.actors.spec.events import EVENT, Event
+from shoal.actors.spec.events import Event
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.queries import GetRecords, JobPage, ListJobs, PutRecord, Record
-from shoal.actors.spec.work import JobState, JobStatus
+from shoal.actors.spec.queries import (
+    CallPage,
+    GetRecords,
+    JobPage,
+    ListCalls,
+    ListJobs,
+    PutRecord,
+    Record,
+)
+from shoal.actors.spec.work import JobState, JobStatus, TaskState
+from shoal.actors.supervisor import listing
 from shoal.actors.supervisor.database import Database, Row
+from shoal.actors.supervisor.ownership import Ownership
+from shoal.actors.supervisor.rows import (
+    LIVE,
+    RUNS,
+    STAMPS_PER_S,
+    STATUS,
+    decode,
+    encode,
+    escape,
+    indexed,
+    job_row,
+    marks,
+    unescape,
+)
 from shoal.actors.supervisor.state import Job
-from shoal.actors.supervisor.views import status_of
 
-BLOB_BYTES = 4096
-"""A value at least this large is stored once for its job, however often it is passed on."""
-PRUNE_JOBS = 500
+T = TypeVar("T")
 
-_STATUS = TypeAdapter(JobStatus)
-_SERIALIZERS = {kind: TypeAdapter(kind).serializer for kind in get_args(get_args(Event)[0])}
-_SHOWN_IN_STATUS = frozenset({"submitted", "moved", "asked", "answered", "ended"})
-_LIVE = ", ".join(f"'{state}'" for state in JobState if not state.finished)
-_EVENTS = """
-    SELECT events.job, events.data, blobs.data FROM events
-    LEFT JOIN blobs ON blobs.job = events.job AND blobs.digest = events.blob"""
+JOBS_AT_ONCE = 500
+MAX_KEY_BYTES = 2600
+"""A record's scope and key together. PostgreSQL can index little more."""
 
-
-class Superseded(ShoalError):
-    """Another supervisor has taken the store."""
+_CHANGES_LISTING = frozenset({"submitted", "moved", "asked", "answered"})
 
 
 class Store:
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._owner = uuid.uuid4().hex
-        self._numbers: dict[str, int] = {}
-        """Of live jobs. Events are keyed by number, so that appends stay close together."""
-        self._last_number = 0
+        self.ownership = Ownership(database)
+        self._live: dict[str, tuple[int, str]] = {}
+        """Each live job's number and stored state. Numbers keep appends close together."""
+        self._last_job = self._last_call = self._last_stamp = 0
 
-    def claim(self) -> None:
-        """From now on, an earlier owner's commits are refused."""
-        with self._db.transaction():
-            self._db.query("UPDATE meta SET owner = ?", self._owner)
+    def claim(self, team: str | None = None, tenure: str | None = None) -> None:
+        self.ownership.claim(team, tenure)
 
     def load_live(self) -> list[Job]:
-        self._last_number = self._db.query("SELECT COALESCE(MAX(number), 0) FROM jobs")[0][0]
-        rows = self._db.query(
-            f"{_EVENTS} WHERE events.job IN (SELECT number FROM jobs WHERE state IN ({_LIVE}))"
-            " ORDER BY events.job, events.seq"
+        """Comes before the first commit, and again after one that failed."""
+        self.ownership.resume()
+        self._last_job, self._last_call = (
+            self._db.query(f"SELECT MAX(number) FROM {table}")[0][0] or 0
+            for table in ("jobs", "calls")
         )
-        jobs = {
-            number: Job.replay(map(_decode, log))
-            for number, log in itertools.groupby(rows, key=lambda row: row[0])
-        }
-        self._numbers = {job.id: number for number, job in jobs.items()}
+        jobs = {number: Job.replay(log) for number, log in self._logs(f"state IN ({LIVE})")}
+        self._live = {job.id: (number, job.state.value) for number, job in jobs.items()}
         return list(jobs.values())
 
     def commit(
@@ -70,164 +76,180 @@ class Store:
         Gives each record's new version, or None where it was not at the expected one.
         """
         jobs: list[Row] = []
-        events: list[Row] = []
+        runs: list[Row] = []
         blobs: list[Row] = []
+        calls: list[Row] = []
+        tallies: Counter[Row] = Counter()
         for job, log in logs.items():
-            number = self._number(job, is_new=log[0].seq == 1)
-            events += [_encode(number, event, blobs) for event in log]
-            if any(event.kind in _SHOWN_IN_STATUS for event in log):
-                jobs.append(_job_row(number, job))
-        with self._writing():
+            number, stored_state = self._find(job, is_new=log[0].seq == 1)
+            encode(number, log, runs, blobs)
+            listed = False
+            for event in log:
+                if event.kind == "began":
+                    self._last_call += 1
+                    agent, call = indexed(job.tasks[event.task].agent), event.call
+                    calls.append(
+                        (self._last_call, number, event.seq, agent, call.kind, indexed(call.name))
+                    )
+                elif event.kind in _CHANGES_LISTING:
+                    listed = True
+            if listed:
+                jobs.append(row := job_row(number, self._stamp(job.updated), job))
+                caller, target, state = row[2], row[3], row[5]
+                tallies[caller, target, state] += 1
+                if stored_state:
+                    tallies[caller, target, stored_state] -= 1
+                self._live[job.id] = number, state
+            if job.state.finished:
+                self._live.pop(job.id, None)
+        with self.ownership.writing():
             self._db.write(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE"
-                " SET state = excluded.state, updated = excluded.updated,"
-                " confidence = excluded.confidence, status = excluded.status",
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number)"
+                " DO UPDATE SET state = excluded.state, stamp = excluded.stamp,"
+                " updated = excluded.updated, confidence = excluded.confidence,"
+                " status = excluded.status",
                 jobs,
             )
-            self._db.write("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", events)
+            self._add_to_tallies(tallies)
+            self._db.write("INSERT INTO events VALUES (?, ?, ?, ?)", runs)
             self._db.write("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", blobs)
-            versions = [self._put(put, now) for put in puts]
-        for job in logs:
-            if job.state.finished:
-                del self._numbers[job.id]
-        return versions
+            self._db.write("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", calls)
+            return [self._put(put, now) for put in puts]
 
     def known(self, ids: Sequence[str]) -> set[str]:
-        marks = ", ".join("?" * len(ids))
         return {
-            row[0] for row in self._db.query(f"SELECT id FROM jobs WHERE id IN ({marks})", *ids)
+            unescape(id)
+            for some in _batches([escape(id) for id in ids])
+            for (id,) in self._db.query(f"SELECT id FROM jobs WHERE id IN ({marks(some)})", *some)
         }
 
     def status(self, id: str) -> JobStatus | None:
-        if not (rows := self._db.query("SELECT number, status FROM jobs WHERE id = ?", id)):
+        """As of the job's last change of state or questions."""
+        if not (rows := self._db.query("SELECT number, status FROM jobs WHERE id = ?", escape(id))):
             return None
-        status = _STATUS.validate_json(rows[0][1])
+        status = STATUS.validate_json(rows[0][1])
         if status.state is JobState.COMPLETED:
-            ending = self._db.query(
-                f"{_EVENTS} WHERE events.job = ? AND task = 0 AND kind = 'finished'"
-                " ORDER BY seq DESC LIMIT 1",
-                rows[0][0],
+            status.output = next(
+                event.value
+                for event in self._backwards(rows[0][0], status.cursor)
+                if event.kind == "finished" and event.task == 0
+                if event.state is TaskState.COMPLETED
             )
-            status.output = _decode(ending[0]).value
         return status
 
     def events(self, id: str, after: int = 0, limit: int = 2**62) -> list[Event]:
         rows = self._db.query(
-            f"{_EVENTS} WHERE events.job = (SELECT number FROM jobs WHERE id = ?) AND seq > ?"
+            f"{RUNS} WHERE events.job = (SELECT number FROM jobs WHERE id = ?) AND seq > ?"
             " ORDER BY seq LIMIT ?",
-            id,
-            after,
-            limit,
+            *(escape(id), after, limit),
         )
-        return [_decode(row) for row in rows]
+        return list(itertools.islice((it for it in decode(rows) if it.seq > after), limit))
 
     def calls_since(self, time: float) -> Iterator[tuple[int, Event]]:
-        """The calls of jobs that changed since then, each with its job's number."""
-        rows = self._db.query(
-            f"{_EVENTS} WHERE events.job IN (SELECT number FROM jobs WHERE updated >= ?)"
-            " AND kind IN ('began', 'ended') ORDER BY events.job, seq",
-            time,
-        )
-        return ((row[0], _decode(row)) for row in rows)
+        """The calls of jobs that may have run since then, each with its job's number."""
+        recent = "stamp >= ? OR state IN ('working', 'input-required', 'paused')"
+        for number, log in self._logs(recent, int(time * STAMPS_PER_S)):
+            yield from ((number, event) for event in log if event.kind in ("began", "ended"))
 
     def list_jobs(self, query: ListJobs) -> JobPage:
-        filters = {
-            "caller = ?": query.owner,
-            "state = ?": query.state and query.state.value,
-            "context_id = ?": query.context_id,
-            "number < ?": query.before,
-            "confidence < ?": query.confidence_below,
-        }
-        given = {clause: value for clause, value in filters.items() if value is not None}
-        rows = self._db.query(
-            f"SELECT number, status FROM jobs WHERE {' AND '.join(given) or 'TRUE'}"
-            " ORDER BY number DESC LIMIT ?",
-            *given.values(),
-            query.limit + 1,
-        )
-        page = rows[: query.limit]
-        jobs = [_STATUS.validate_json(status) for _, status in page]
-        return JobPage(jobs, page[-1][0] if len(rows) > len(page) else None)
+        return listing.list_jobs(self._db, query)
+
+    def list_calls(self, query: ListCalls) -> CallPage:
+        return listing.list_calls(self._db, query)
 
     def prune(self, before: float) -> int:
-        with self._writing():
+        with self.ownership.writing():
             rows = self._db.query(
-                f"SELECT number, id FROM jobs WHERE updated < ? AND state NOT IN ({_LIVE}) LIMIT ?",
-                before,
-                PRUNE_JOBS,
+                "SELECT number, id, caller, target, state FROM jobs"
+                f" WHERE stamp < ? AND state NOT IN ({LIVE}) ORDER BY stamp LIMIT {JOBS_AT_ONCE}",
+                int(max(-(2**62), min(before * STAMPS_PER_S, 2**62))),
             )
-            for table, column in (("jobs", "number"), ("events", "job"), ("blobs", "job")):
-                self._db.write(f"DELETE FROM {table} WHERE {column} = ?", [r[:1] for r in rows])
-            self._db.write("DELETE FROM records WHERE scope = ?", [row[1:] for row in rows])
-            self._db.query(
-                "DELETE FROM records WHERE scope LIKE ? AND updated < ?", "cache:%", before
-            )
+            numbers = [row[:1] for row in rows]
+            self._db.write("DELETE FROM jobs WHERE number = ?", numbers)
+            for table in ("events", "blobs", "calls"):
+                self._db.write(f"DELETE FROM {table} WHERE job = ?", numbers)
+            self._db.write("DELETE FROM records WHERE scope = ?", [row[1:2] for row in rows])
+            self._add_to_tallies({key: -n for key, n in Counter(r[2:] for r in rows).items()})
+            if len(rows) < JOBS_AT_ONCE:
+                self._db.query("DELETE FROM tallies WHERE jobs = 0")
+                self._db.query(
+                    "DELETE FROM records WHERE scope >= 'cache:' AND scope < 'cache;'"
+                    " AND updated < ?",
+                    before,
+                )
         return len(rows)
 
     def records(self, query: GetRecords) -> list[Record]:
         value = "value" if query.values else "'null'"
         select = f"SELECT key, {value}, version FROM records WHERE scope = ?"
         if query.key is None:
-            rows = self._db.query(f"{select} ORDER BY key", query.scope)
+            rows = self._db.query(f"{select} ORDER BY key", escape(query.scope))
         else:
-            rows = self._db.query(f"{select} AND key = ?", query.scope, query.key)
-        return [Record(key, from_json(value), version) for key, value, version in rows]
+            rows = self._db.query(f"{select} AND key = ?", escape(query.scope), escape(query.key))
+        return [Record(unescape(key), from_json(value), version) for key, value, version in rows]
 
     def close(self) -> None:
+        self.ownership.release()
         self._db.close()
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._db.transaction():
-            if self._db.query("SELECT owner FROM meta")[0][0] != self._owner:
-                raise Superseded("Another supervisor has taken over the store.", Cause.UNAVAILABLE)
-            yield
+    def _logs(self, condition: str, *parameters: object) -> Iterator[tuple[int, Iterator[Event]]]:
+        """Some jobs at a time, so that the rows of all are never held at once."""
+        found = self._db.query(f"SELECT number FROM jobs WHERE {condition}", *parameters)
+        for some in _batches(sorted(number for (number,) in found)):
+            rows = self._db.query(
+                f"{RUNS} WHERE events.job IN ({marks(some)}) ORDER BY events.job, seq", *some
+            )
+            for number, log in itertools.groupby(rows, key=lambda row: row[0]):
+                yield number, decode(log)
+
+    def _backwards(self, number: int, seq: int) -> Iterator[Event]:
+        sql = f"{RUNS} WHERE events.job = ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
+        while run := list(decode(self._db.query(sql, number, seq))):
+            yield from reversed(run)
+            seq = run[0].seq - 1
+
+    def _find(self, job: Job, *, is_new: bool) -> Row:
+        """The job's number, and its state in the store if it is there yet."""
+        if is_new:
+            self._last_job += 1
+            return self._last_job, None
+        sql = "SELECT number, state FROM jobs WHERE id = ?"
+        return self._live.get(job.id) or self._db.query(sql, escape(job.id))[0]
+
+    def _stamp(self, time: float) -> int:
+        """The time in microseconds, made unique so that it can be a page's cursor."""
+        self._last_stamp = max(self._last_stamp + 1, int(time * STAMPS_PER_S))
+        return self._last_stamp
+
+    def _add_to_tallies(self, changes: Mapping[Row, int]) -> None:
+        self._db.write(
+            "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (caller, target, state)"
+            " DO UPDATE SET jobs = tallies.jobs + excluded.jobs",
+            [(*key, change) for key, change in changes.items() if change],
+        )
 
     def _put(self, put: PutRecord, now: float) -> int | None:
-        found = self.records(GetRecords(put.scope, put.key))
-        version = found[0].version if found else 0
-        if found and found[0].value == put.value:
+        key = escape(put.scope), escape(put.key)
+        if len("".join(key).encode()) > MAX_KEY_BYTES:
+            raise ShoalError(f"A record's name has at most {MAX_KEY_BYTES} bytes.", Cause.INVALID)
+        value = to_json(put.value).decode()
+        found = self._db.query("SELECT version, value FROM records WHERE scope=? AND key=?", *key)
+        version: int = found[0][0] if found else 0
+        if found and found[0][1] == value:
             return version  # so a write that is sent twice is no conflict
         if put.expected not in (None, version):
             return None
-        self._db.query("DELETE FROM records WHERE scope = ? AND key = ?", put.scope, put.key)
         if put.value is None:
+            self._db.query("DELETE FROM records WHERE scope = ? AND key = ?", *key)
             return 0
-        row = put.scope, put.key, version + 1, to_json(put.value).decode(), now
-        self._db.query("INSERT INTO records VALUES (?, ?, ?, ?, ?)", *row)
+        self._db.query(
+            "INSERT INTO records VALUES (?, ?, ?, ?, ?) ON CONFLICT (scope, key) DO UPDATE"
+            " SET version = excluded.version, value = excluded.value, updated = excluded.updated",
+            *(*key, version + 1, value, now),
+        )
         return version + 1
 
-    def _number(self, job: Job, *, is_new: bool) -> int:
-        if job.id not in self._numbers:
-            if is_new:
-                self._last_number = self._numbers[job.id] = self._last_number + 1
-            else:
-                rows = self._db.query("SELECT number FROM jobs WHERE id = ?", job.id)
-                self._numbers[job.id] = rows[0][0]
-        return self._numbers[job.id]
 
-
-def _encode(number: int, event: Event, blobs: list[Row]) -> Row:
-    serializer = _SERIALIZERS[type(event)]
-    data, digest = serializer.to_json(event, exclude_none=True), None
-    if len(data) >= BLOB_BYTES and event.value is not None:
-        value = to_json(event.value)
-        digest = hashlib.sha256(value).hexdigest()
-        blobs.append((number, digest, value.decode()))
-        data = serializer.to_json(replace(event, value=None), exclude_none=True)
-    return number, event.seq, event.task, event.kind, data.decode(), digest
-
-
-def _job_row(number: int, job: Job) -> Row:
-    status = status_of(job)
-    status.output = None  # it is in the log
-    data = _STATUS.dump_json(status).decode()
-    keys = number, job.id, status.caller, status.context_id
-    return *keys, job.state.value, job.updated, job.confidence, data
-
-
-def _decode(row: Row) -> Event:
-    event = EVENT.validate_json(row[1])
-    if row[2] is not None:
-        event.value = from_json(row[2])
-    return event
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """A statement takes a limited number of parameters."""
+    return (items[start : start + JOBS_AT_ONCE] for start in range(0, len(items), JOBS_AT_ONCE))

@@ -1,0 +1,164 @@
+"""Pages of jobs and of calls.
+
+Each query is steered to the index that narrows it most: written as `column || ''` or
+`column + 0`, the other columns are out of the planner's reach.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+from shoal.actors.spec import events as ev
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.queries import CallPage, CallRecord, JobPage, ListCalls, ListJobs
+from shoal.actors.supervisor.database import Database, Row
+from shoal.actors.supervisor.rows import (
+    RUNS,
+    STAMPS_PER_S,
+    STATUS,
+    decode,
+    escape,
+    indexed,
+    unescape,
+)
+
+MAX_PAGE = 10_000
+FEW_JOBS = 5000
+"""So few are quicker to sort than to look for among all the others."""
+RUNS_AT_ONCE = 8
+LAST_CHARACTER = "\U0010ffff"
+
+Filters = dict[str, tuple[object, ...]]
+"""Conditions, with their parameters."""
+
+
+def list_jobs(database: Database, query: ListJobs) -> JobPage:
+    _check_limit(query.limit)
+    tallied = _given(caller=query.owner, target=query.to, state=query.state)
+    others = _other_filters(query)
+    sizes = {column: _tally(database, {column: value}) for column, value in tallied.items()}
+    lead = min(sizes, key=sizes.__getitem__, default=None)
+    few = lead is not None and sizes[lead] <= FEW_JOBS
+    if query.context_id is not None or query.called is not None:
+        lead, few = None, True
+    elif not few and (query.by_update or query.updated_after or query.confidence_below is not None):
+        lead = None
+    filters = _equal(tallied, lead) | others
+
+    total = None
+    if query.counted or query.by_update:
+        count = "SELECT COUNT(*) FROM jobs"
+        total = _select(database, count, filters)[0][0] if others else _tally(database, tallied)
+    if query.by_update:
+        order = "stamp + 0" if few else "stamp"
+    else:
+        order = "number + 0" if query.updated_after and not few else "number"
+    if query.before is not None:
+        filters[f"{order} < ?"] = (query.before,)
+    rows = _select(
+        database,
+        f"SELECT {order}, status FROM jobs",
+        filters,
+        f"ORDER BY {order} DESC LIMIT {query.limit + 1:d}",
+    )
+    page = rows[: query.limit]
+    return JobPage([STATUS.validate_json(row[1]) for row in page], _next(rows, page), total)
+
+
+def list_calls(database: Database, query: ListCalls) -> CallPage:
+    _check_limit(query.limit)
+    given = _given(name=query.name, agent=query.agent)
+    if query.name is not None:
+        given["name"] = indexed(query.name)
+    filters = _equal(given, next(iter(given), None) if query.job is None else None)
+    filters |= _equal(_given(kind=query.kind, caller=query.owner), None)
+    if query.job is not None:
+        filters["job = (SELECT number FROM jobs WHERE id = ?)"] = (escape(query.job),)
+    if query.before is not None:
+        filters["calls.number < ?"] = (query.before,)
+    rows = _select(
+        database,
+        "SELECT calls.number, job, seq, id, agent, caller"
+        " FROM calls CROSS JOIN jobs",  # in SQLite, CROSS keeps the tables in this order
+        {"jobs.number = job + 0": (), **filters},
+        f"ORDER BY calls.number DESC LIMIT {query.limit + 1:d}",
+    )
+    page = rows[: query.limit]
+    calls: dict[int, CallRecord] = {}
+    for job, wanted in itertools.groupby(sorted(page, key=lambda row: row[1]), lambda row: row[1]):
+        calls.update(_read_calls(database, job, {row[2]: row for row in wanted}))
+    return CallPage([calls[row[0]] for row in page], _next(rows, page))
+
+
+def _read_calls(
+    database: Database, job: int, wanted: dict[int, Row]
+) -> Iterator[tuple[int, CallRecord]]:
+    """Reads the job's log from the first of these calls to the last of their ends."""
+    in_flight: dict[tuple[int, str], CallRecord] = {}
+    for event in _log_from(database, job, min(wanted)):
+        if isinstance(event, ev.Began):
+            call = event.call
+            in_flight.pop((event.task, call.key), None)
+            if row := wanted.pop(event.seq, None):
+                id, agent, caller = map(unescape, row[3:])
+                record = in_flight[event.task, call.key] = CallRecord(
+                    id, event.task, agent, caller, call.kind, call.name, event.value, event.at
+                )
+                yield row[0], record
+        elif isinstance(event, ev.Ended) and (it := in_flight.pop((event.task, event.key), None)):
+            it.ended, it.outcome, it.error = event.at, event.value, event.error
+        if not wanted and not in_flight:
+            return
+
+
+def _log_from(database: Database, job: int, seq: int) -> Iterator[ev.Event]:
+    sql = f"{RUNS} WHERE events.job = ? AND seq >= ? ORDER BY seq LIMIT {RUNS_AT_ONCE}"
+    while rows := database.query(sql, job, seq):
+        for event in decode(rows):
+            seq = event.seq + 1
+            yield event
+
+
+def _other_filters(query: ListJobs) -> Filters:
+    filters: Filters = {}
+    if query.context_id is not None:
+        filters["context_id = ?"] = (escape(query.context_id),)
+    if query.confidence_below is not None:
+        filters["confidence < ?"] = (query.confidence_below,)
+    if (since := query.updated_after) is not None:
+        stamp = "stamp" if query.context_id is None else "stamp + 0"
+        filters[f"{stamp} >= ? AND updated >= ?"] = int(since * STAMPS_PER_S), since
+    if query.called is not None:
+        start = indexed(query.called)
+        callers = "SELECT job FROM calls WHERE name >= ? AND name < ?"
+        filters[f"number IN ({callers})"] = start, start + LAST_CHARACTER
+    return filters
+
+
+def _given(**columns: str | None) -> dict[str, str]:
+    return {column: escape(value) for column, value in columns.items() if value is not None}
+
+
+def _equal(columns: dict[str, str], lead: str | None) -> Filters:
+    return {
+        f"{column} = ?" if column == lead else f"{column} || '' = ?": (value,)
+        for column, value in columns.items()
+    }
+
+
+def _tally(database: Database, columns: dict[str, str]) -> int:
+    filters: Filters = {f"{column} = ?": (value,) for column, value in columns.items()}
+    return int(_select(database, "SELECT SUM(jobs) FROM tallies", filters)[0][0] or 0)
+
+
+def _select(database: Database, head: str, filters: Filters, tail: str = "") -> list[Row]:
+    where = " AND ".join(filters) or "TRUE"
+    return database.query(f"{head} WHERE {where} {tail}", *itertools.chain(*filters.values()))
+
+
+def _next(rows: list[Row], page: list[Row]) -> int | None:
+    return page[-1][0] if len(rows) > len(page) else None
+
+
+def _check_limit(limit: int) -> None:
+    if not 1 <= limit <= MAX_PAGE:
+        raise ShoalError(f"A page holds from 1 to {MAX_PAGE} entries.", Cause.INVALID)
