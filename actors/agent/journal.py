@@ -17,7 +17,6 @@ IDLE_AFTER_S = 0.01
 INCIDENTAL = "~"
 """Starts the key of a call that a replay need not make again."""
 
-WITHDRAWN = Failure(Cause.CANCELED, "The task no longer wanted the call.")
 ABANDONED = Failure(Cause.INTERRUPTED, "The task stopped waiting for the call.")
 
 
@@ -100,7 +99,7 @@ class Journal:
         wait = self._waits.get(instruction.key)
         if wait is None or wait.verdict.done():
             if isinstance(instruction, m.Proceed):
-                self._send(m.End(self.lease, instruction.key, Outcome(error=WITHDRAWN)))
+                self._send(m.End(self.lease, instruction.key, Outcome(error=m.WITHDRAWN)))
         elif isinstance(instruction, m.Hold):
             self._held.add(instruction.key)
             self._check_idle_soon()

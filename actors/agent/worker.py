@@ -8,6 +8,7 @@ from shoal.actors.agent.patterns import with_patterns
 from shoal.actors.agent.run import Behaviour, Kit, Run
 from shoal.actors.spec import messages as m
 from shoal.actors.spec.failure import Cause, Failure, ShoalError, failure_of
+from shoal.actors.spec.tracing import working_on
 from shoal.actors.spec.work import Outcome
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class Worker:
 
     async def _attempt(self, run: Run) -> None:
         lease = run.journal.lease
+        working_on.set((lease[0], lease[1], run.envelope.traceparent))
         try:
             outcome = Outcome(await with_patterns(run, self._behaviour.begin(run))(None))
             run.journal.check_replayed()
@@ -70,7 +72,7 @@ class Worker:
             outcome = Outcome(error=Failure(Cause.FAILED, "The function raised CancelledError."))
         except Exception as error:
             if not isinstance(error, ShoalError):
-                log.exception("Task %s of job %s failed", lease[1], lease[0])
+                log.exception("The task failed")
             outcome = Outcome(error=failure_of(error))
         if divergence := await run.journal.settle():
             outcome = Outcome(error=divergence)  # even if the function caught it

@@ -126,6 +126,7 @@ class Reassigned(_Event):
 
     kind: Literal["reassigned"] = "reassigned"
     agent: str
+    was: str
 
 
 @dataclass(kw_only=True)

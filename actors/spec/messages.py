@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shoal.actors.spec.chat import Usage
+from shoal.actors.spec.failure import Cause, Failure
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import Call, Envelope, Outcome
 
 Lease = tuple[str, int, int]
 """Job id, task number and attempt. A message bearing an old attempt is refused."""
+
+WITHDRAWN = Failure(Cause.CANCELED, "The task no longer wanted the call.")
+"""Ends a call that was granted and never made."""
 
 
 @dataclass

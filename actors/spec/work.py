@@ -1,5 +1,6 @@
 """Jobs, tasks, calls and questions."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -91,9 +92,12 @@ class Request:
     """How many clusters it has passed through."""
     traceparent: str | None = None
     """The caller's W3C trace context."""
+    read_only: bool = False
+    """Calls with side effects are refused, in every task of the job."""
 
 
 CallKind = Literal["model", "tool", "step", "agent", "ask"]
+QuestionKind = Literal["question", "approval", "unknown-outcome", "budget", "redo"]
 
 
 @dataclass
@@ -108,9 +112,13 @@ class Call:
     """It is not safe to make twice."""
     approve: bool = False
     server: str | None = None
-    """The MCP server that it goes to."""
+    """The MCP server or remote agent that it goes to."""
     reserve: Usage | None = None
     """The most that a model call can use."""
+    deduplicated: bool = False
+    """The other side knows a repeat of this effect, so one that was cut off is just sent again."""
+    relays: QuestionKind | None = None
+    """It asks a remote agent's question of this kind, and its value is the whole answer."""
 
 
 @dataclass
@@ -147,9 +155,6 @@ class Envelope:
     """The job's caller's, if it sent one."""
 
 
-QuestionKind = Literal["question", "approval", "unknown-outcome", "budget", "redo"]
-
-
 @dataclass
 class Question:
     id: str
@@ -168,6 +173,8 @@ class Answer:
     value: Json = None
     """The reply; with `approve`, edited arguments or a top-up; with `reject`, the reason."""
     by: str = ""
+    id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    """An answer that is sent again after a restart must not land on the next question."""
 
 
 @dataclass
@@ -186,6 +193,7 @@ class JobStatus:
     """The number of the last event that this status takes in."""
     usage: Usage = NO_USAGE
     questions: list[Question] = field(default_factory=list)
+    """The oldest 200 that are open. A `JobDetail` has them all."""
     output: Json = None
     error: Failure | None = None
     confidence: float | None = None

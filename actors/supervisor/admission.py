@@ -1,5 +1,7 @@
 """Which jobs run: the team's places, the queue for them, and each job's clock."""
 
+from collections.abc import Container
+
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.work import JobState, TaskState
@@ -8,6 +10,8 @@ from shoal.actors.supervisor.quotas import FairQueue
 from shoal.actors.supervisor.state import Job, Task
 
 QUEUE_FULL_RETRY_S = 5
+STARTUP_GRACE_S = 300
+"""How long past its deadline a job may wait for an agent's first replica."""
 
 
 class Admission:
@@ -28,6 +32,11 @@ class Admission:
     def restore(self, job: Job) -> None:
         if job.running:
             self.running[job] = None
+            self.forgive_wait(job)
+
+    def forgive_wait(self, job: Job) -> None:
+        """Takes the time since the job's last event off its clock."""
+        if job.running:
             self._ledger.record(job, ev.Moved(state=job.state, running=True))
 
     def lets_start(self, task: Task) -> bool:
@@ -41,9 +50,10 @@ class Admission:
     def deadline(self, job: Job) -> float:
         return job.running_since + self._timeout(job) - job.elapsed
 
-    def fail_overdue(self) -> None:
+    def fail_overdue(self, stranded: Container[Job]) -> None:
         for job in self.running:
-            if job.running and not job.root.done and self.deadline(job) <= self._ledger.now:
+            deadline = self.deadline(job) + STARTUP_GRACE_S * (job in stranded)
+            if job.running and not job.root.done and deadline <= self._ledger.now:
                 message = f"The job ran past its limit of {self._timeout(job):g} s."
                 self._ledger.fail(job.root, Failure(Cause.TIMEOUT, message))
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from shoal.actors.spec.chat import Usage
 from shoal.actors.spec.team import Team
+from shoal.actors.spec.work import Call
 from shoal.actors.supervisor.state import Job, Task
 
 Fit = Literal["fits", "wait", "job-exhausted", "task-exhausted"]
@@ -37,7 +38,7 @@ class Budgets:
         return tokens + job.extra_tokens - job.usage.tokens, cost + job.extra_cost - job.usage.cost
 
     def fit(self, task: Task, wanted: Usage) -> Fit:
-        """`wait` means that calls in flight may yet hand back enough of what they reserved."""
+        """`wait` means that other calls may yet hand back enough of what they reserved."""
         if quota := self._team.staff[task.post].quota.tokens_per_task:
             held = self._reserved.get(task, _NOTHING)
             if task.usage.tokens + held.tokens + wanted.tokens > quota:
@@ -48,11 +49,13 @@ class Budgets:
             return "wait" if held.calls else "job-exhausted"
         return "fits"
 
-    def reserve(self, task: Task, usage: Usage) -> None:
-        self._add(task, usage, 1)
+    def reserve(self, task: Task, call: Call) -> None:
+        if call.reserve:
+            self._add(task, call.reserve, 1)
 
-    def release(self, task: Task, usage: Usage) -> None:
-        self._add(task, usage, -1)
+    def release(self, task: Task, call: Call) -> None:
+        if call.reserve:
+            self._add(task, call.reserve, -1)
 
     def _add(self, task: Task, usage: Usage, sign: int) -> None:
         for holder in (task, task.job):

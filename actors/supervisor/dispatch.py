@@ -14,7 +14,7 @@ from shoal.actors.supervisor.admission import Admission
 from shoal.actors.supervisor.budgets import Budgets
 from shoal.actors.supervisor.ledger import Ledger, lease_of
 from shoal.actors.supervisor.quotas import FairQueue, Throttle
-from shoal.actors.supervisor.state import Task
+from shoal.actors.supervisor.state import Job, Task
 from shoal.actors.supervisor.views import envelope_of, journal_of
 
 SUSPECT_DEATHS = 2
@@ -22,6 +22,9 @@ SUSPECT_DEATHS = 2
 SMOOTHING = 0.2
 LINGER_S = 10.0
 """A task that waits for another stays in memory this long, unless its slot is wanted."""
+LONG_REPLAY_CALLS = 100
+NEXT_ANSWER_S = 1.0
+"""A task with a long replay waits this long for a person, so that each answer costs no replay."""
 
 
 @dataclass(eq=False)
@@ -51,6 +54,13 @@ class Pool:
     alarm: float = 0.0
     success_rate: float = 1.0
     seconds: float = 0.0
+
+    @property
+    def staffed(self) -> bool:
+        return any(worker.slots for worker in self.workers)
+
+    def waiting(self) -> list[Task]:
+        return [task for task in (*self.queue, *self.suspects) if task.state is TaskState.READY]
 
     def observe(self, now: float, task: Task, error: Failure | None) -> None:
         self.throttle.observe(now, error)
@@ -109,9 +119,7 @@ class Dispatcher:
         return self.closing or task.job.paused or self.workers[task.worker or ""].draining
 
     def mark_idle(self, task: Task) -> None:
-        self.pools[task.post].idle.setdefault(task, self._ledger.now)
-        if task.job.questions or self.is_leaving(task):
-            self._park(task)
+        self._park_if_due(task, self.pools[task.post].idle.setdefault(task, self._ledger.now))
 
     def mark_busy(self, task: Task) -> None:
         self.pools[task.post].idle.pop(task, None)
@@ -119,9 +127,13 @@ class Dispatcher:
     def park_lingering(self) -> None:
         for pool in self.pools.values():
             for task, since in list(pool.idle.items()):
-                overdue = self._ledger.now - since >= LINGER_S
-                if overdue or task.job.questions or self.is_leaving(task):
-                    self._park(task)
+                self._park_if_due(task, since)
+
+    def stranded(self, *agents: str) -> dict[Job, None]:
+        """The jobs that stand still because one of these agents has no replica yet."""
+        pools = [self.pools[agent] for agent in agents]
+        queues = (pool.waiting() for pool in pools if not pool.staffed)
+        return {task.job: None for queue in queues for task in queue if not task.job.working}
 
     def assign(self) -> None:
         if self.closing:
@@ -155,13 +167,13 @@ class Dispatcher:
             return True
         if pool.agent.fallback and not task.journal and pool.throttle.is_open(ledger.now):
             self._queued.remove(pool.queue.pop())
-            ledger.move(task.job, ev.Reassigned(task=task.number, agent=pool.agent.fallback))
+            ledger.reassign(task, pool.agent.fallback)
             return True
-        delay = pool.throttle.delay(ledger.now, counted=task.attempt == 0)
+        delay = pool.throttle.delay(ledger.now, counted=task.fresh)
         if 0 < delay < math.inf:
             if pool.alarm <= ledger.now:
                 pool.alarm = ledger.now + delay
-                ledger.after(delay, self.assign)
+                ledger.after(delay)
             return False
         worker = max(pool.workers, key=_free, default=None)
         if worker and worker.free > 0 and delay == 0:
@@ -186,13 +198,20 @@ class Dispatcher:
 
     def _start(self, pool: Pool, task: Task, worker: Worker) -> None:
         self._queued.remove(task)
-        if task.attempt == 0:
+        if task.fresh:
             pool.throttle.count(self._ledger.now)
         self._ledger.record(task.job, ev.Started(task=task.number, worker=worker.id))
         self.occupy(worker, task)
         deadline, tokens = self._admission.deadline(task.job), self._budgets.left(task.job)[0]
         envelope = envelope_of(task, pool.agent, deadline, tokens)
         self._ledger.send(worker.id, Assign(lease_of(task), envelope, journal_of(task)))
+
+    def _park_if_due(self, task: Task, since: float) -> None:
+        patience = LINGER_S
+        if task.job.questions:
+            patience = NEXT_ANSWER_S * (len(task.journal) + len(task.questions) > LONG_REPLAY_CALLS)
+        if self._ledger.now - since >= patience or self.is_leaving(task):
+            self._park(task)
 
     def _park(self, task: Task) -> None:
         self.vacate(task, revoke=True)

@@ -83,13 +83,15 @@ class Ledger:
         if task.state is TaskState.WAITING and not task.expanded:
             self.move(task.job, ev.Woken(task=task.number))
 
+    def reassign(self, task: Task, agent: str) -> None:
+        self.move(task.job, ev.Reassigned(task=task.number, agent=agent, was=task.agent))
+
     def ask(
         self, task: Task, kind: QuestionKind, call: str, text: str, detail: Json = None
     ) -> None:
         """Opens a question, unless it is open already."""
         job = task.job
-        asked = ((q.task, q.kind, q.call) for q in job.questions.values())
-        if (task.number, kind, call) not in asked:
+        if (kind, call) not in task.questions:
             question = Question(f"q{job.asked + 1}", kind, task.number, call, text, detail)
             self.record(job, ev.Asked(task=task.number, question=question))
 
@@ -97,7 +99,12 @@ class Ledger:
         assert worker
         self.decisions.instructions.append((worker, instruction))
 
-    def after(self, delay: float, action: Callable[[], None]) -> None:
+    def recall_mail(self, worker: str) -> None:
+        mail = self.decisions.instructions
+        mail[:] = [letter for letter in mail if letter[0] != worker]
+
+    def after(self, delay: float, action: Callable[[], None] = lambda: None) -> None:
+        """Without an action, it only asks for another `decide` at that time."""
         heapq.heappush(self._timers, (self.now + delay, next(self._timer_ids), action))
 
     @property

@@ -1,6 +1,8 @@
 """What people are asked, and which answers each kind of question takes."""
 
 import math
+from dataclasses import replace
+from itertools import islice
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, ValidationError
 
@@ -13,6 +15,7 @@ from shoal.actors.supervisor.ledger import Ledger
 from shoal.actors.supervisor.state import Job, Task
 
 SHOWN_CHARS = 300
+LISTED_IDS = 200
 ACTIONS: dict[QuestionKind, tuple[str, ...]] = {
     "question": ("reply", "reject"),
     "approval": ("approve", "reject"),
@@ -49,7 +52,11 @@ def ask_redo(ledger: Ledger, task: Task) -> None:
         f"Starting over with {task.agent} may repeat {len(effects)} recorded side effect(s):"
         f" {listed}. Approve or reject."
     )
-    ledger.ask(task, "redo", "", text, plain({"effects": effects}))
+    try:
+        detail = plain({"effects": effects})
+    except ShoalError:
+        detail = None  # too large; the job's own list of effects has them
+    ledger.ask(task, "redo", "", text, detail)
 
 
 def ask_budget(ledger: Ledger, budgets: Budgets, job: Job, wanted: Usage) -> None:
@@ -78,8 +85,9 @@ def pick(job: Job, id: str | None) -> Question:
         return next(iter(job.questions.values()))
     if not job.questions:
         raise ShoalError(f"Job {job.id} has no open question; it is {job.state}.", Cause.INVALID)
+    listed = ", ".join(islice(job.questions, LISTED_IDS))
     problem = f"Question {id} is not open" if id else "Say which question you answer"
-    raise ShoalError(f"{problem}. Open: {', '.join(job.questions)}.", Cause.INVALID)
+    raise ShoalError(f"{problem}. Open: {listed}.", Cause.INVALID)
 
 
 def checked(question: Question, answer: Answer) -> Answer:
@@ -94,7 +102,7 @@ def checked(question: Question, answer: Answer) -> Answer:
         except ValidationError:
             message = 'A top-up is written as {"tokens": 50000} or {"cost": 2.5}.'
             raise ShoalError(message, Cause.INVALID) from None
-        return Answer("approve", top_up.model_dump(), answer.by)
+        return replace(answer, value=top_up.model_dump())
     if answer.value is not None and not (
         question.kind == "approval" and isinstance(answer.value, dict)
     ):

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -27,6 +28,12 @@ class FairQueue(Generic[T]):
 
     def __len__(self) -> int:
         return self._length
+
+    def __iter__(self) -> Iterator[T]:
+        for callers in self._levels.values():
+            for jobs in callers.values():
+                for items in jobs.values():
+                    yield from items
 
     def push(self, request: Request, item: T, *, resumed: bool = False) -> None:
         """Work that is `resumed` goes ahead of new work of its priority."""
@@ -86,9 +93,14 @@ class Throttle:
         self._not_before = 0.0
         self._failures = 0
 
+    @property
+    def tripped(self) -> bool:
+        """Whether the breaker has opened, and nothing has succeeded since."""
+        return self._failures >= BREAKER_FAILURES
+
     def is_open(self, now: float) -> bool:
         """Whether the circuit breaker is keeping calls away."""
-        return self._failures >= BREAKER_FAILURES and now < self._not_before
+        return self.tripped and now < self._not_before
 
     def room(self, now: float) -> float:
         """How many more could start now, leaving tokens aside."""
@@ -132,7 +144,7 @@ class Throttle:
         elif failure and failure.cause in OUTAGES:
             self._failures += 1
             self.last_failure = failure
-            rest = BREAKER_REST_S if self._failures >= BREAKER_FAILURES else 0
+            rest = BREAKER_REST_S if self.tripped else 0
             self._hold(now + max(rest, failure.retry_after or 0))
         else:
             self._failures = 0
@@ -140,7 +152,7 @@ class Throttle:
     @property
     def _most(self) -> float:
         # After a rest, a single probe finds out whether the outage is over.
-        return 1 if self._failures >= BREAKER_FAILURES else self._concurrent
+        return 1 if self.tripped else self._concurrent
 
     def _hold(self, until: float) -> None:
         self._not_before = max(self._not_before, until)

@@ -58,7 +58,7 @@ class Scheduler:
         self._react()
 
     def tick(self) -> None:
-        self.admission.fail_overdue()
+        self.admission.fail_overdue(self.dispatcher.stranded(*self.team.staff))
         self.dispatcher.park_lingering()
         self._react()
 
@@ -120,6 +120,8 @@ class Scheduler:
                     self.ledger.send(task.worker, m.Amend(lease_of(task), job.amendments))
 
     def answer(self, job: Job, question_id: str | None, answer: Answer) -> None:
+        if answer.id in job.answer_ids:
+            return
         question = questions.pick(job, question_id)
         answer = questions.checked(question, answer)
         self.ledger.record(
@@ -178,6 +180,10 @@ class Scheduler:
     def _greet(self, worker_id: str, hello: m.Hello) -> None:
         if hello.agent not in self.team.staff:
             return
+        # The worker asks again for all that it wants, and must not get a verdict twice.
+        self.ledger.recall_mail(worker_id)
+        for job in self.dispatcher.stranded(hello.agent):
+            self.admission.forgive_wait(job)
         worker = self.dispatcher.join(worker_id, hello.agent)
         worker.slots, held = hello.slots, set(hello.held)
         for task in worker.tasks:
@@ -222,7 +228,7 @@ class Scheduler:
         pool.observe(self.ledger.now, task, error)
         if pool.agent.fallback and (error.cause in INFRASTRUCTURE or error.cause is Cause.CRASHED):
             self._cancel_descendants(task)
-            self.ledger.move(task.job, ev.Reassigned(task=task.number, agent=pool.agent.fallback))
+            self.ledger.reassign(task, pool.agent.fallback)
         else:
             self.ledger.fail(task, error)
 

@@ -53,6 +53,8 @@ class Task:
     state: TaskState = TaskState.READY
     read_only: bool = False
     attempt: int = 0
+    fresh: bool = True
+    """Its present agent has not started it yet."""
     worker: str | None = None
     deaths: int = 0
     """Workers that died under it since it last made progress."""
@@ -68,6 +70,10 @@ class Task:
     journal: dict[str, Entry] = field(default_factory=dict)
     answers: dict[tuple[str, str], Answer] = field(default_factory=dict)
     """By the question's kind and the call's key."""
+    questions: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The ids of those that are open, likewise."""
+    approvals: dict[str, Question] = field(default_factory=dict)
+    """As they were put to the person who answered them, by the call's key."""
     unfollowed: list[Entry] = field(default_factory=list)
 
     @property
@@ -129,6 +135,7 @@ class Job:
     extra_cost: float = 0.0
     questions: dict[str, Question] = field(default_factory=dict)
     asked: int = 0
+    answer_ids: set[str] = field(default_factory=set)
     effects: list[Effect] = field(default_factory=list)
     amendments: list[str] = field(default_factory=list)
     confidence: float | None = None
@@ -136,7 +143,8 @@ class Job:
     @classmethod
     def begin(cls, event: ev.Submitted) -> "Job":
         job = cls(event.request, event.at, seq=event.seq, updated=event.at)
-        job.tasks.append(Task(job, 0, None, event.request.order.to, event.request.order))
+        order = event.request.order
+        job.tasks.append(Task(job, 0, None, order.to, order, read_only=event.request.read_only))
         return job
 
     @classmethod
@@ -163,7 +171,7 @@ class Job:
             case ev.Started():
                 self._move(task, TaskState.RUNNING)
                 task.attempt += 1
-                task.worker = event.worker
+                task.worker, task.fresh = event.worker, False
                 task.started = task.started or event.at
             case ev.Finished():
                 self._finish(task, event)
@@ -184,6 +192,7 @@ class Job:
                 self._move(task, TaskState.READY)
             case ev.Asked():
                 self.questions[event.question.id] = event.question
+                task.questions[event.question.kind, event.question.call] = event.question.id
                 self.asked += 1
             case ev.Answered():
                 self._answer(task, event)
@@ -234,8 +243,8 @@ class Job:
             task.journal.clear()  # nothing replays it again
 
     def _withdraw_questions(self, task: Task) -> None:
-        if self.questions:
-            self.questions = {id: q for id, q in self.questions.items() if q.task != task.number}
+        while task.questions:
+            del self.questions[task.questions.popitem()[1]]
 
     def _begin_call(self, task: Task, event: ev.Began) -> None:
         key = event.call.key
@@ -270,16 +279,21 @@ class Job:
                 entry.unknown = None
 
     def _answer(self, task: Task, event: ev.Answered) -> None:
-        question = self.questions.pop(event.question)
+        question, answer = self.questions.pop(event.question), event.answer
+        del task.questions[question.kind, question.call]
+        self.answer_ids.add(answer.id)
         if question.kind != "budget":
-            task.answers[question.kind, question.call] = event.answer
-        elif event.answer.action == "approve":
-            self.extra_tokens += event.answer.value["tokens"]
-            self.extra_cost += event.answer.value["cost"]
+            task.answers[question.kind, question.call] = answer
+        elif answer.action == "approve":
+            self.extra_tokens += answer.value["tokens"]
+            self.extra_cost += answer.value["cost"]
+        if question.kind == "approval":
+            task.approvals[question.call] = question
 
     def _reassign(self, task: Task, agent: str) -> None:
         task.order = replace(task.order, to=agent, redo=task.effects())
-        task.children, task.journal, task.answers, task.deaths = {}, {}, {}, 0
+        task.children, task.journal, task.answers = {}, {}, {}
+        task.deaths, task.fresh = 0, True
         self._withdraw_questions(task)
         self._move(task, TaskState.READY)
 
@@ -303,7 +317,7 @@ class Job:
 
     def _run_clock(self, event: ev.Moved) -> None:
         if self.running:
-            # A move that changes nothing marks a restart, and the time down does not count.
+            # A move that changes nothing marks a restart, and the wait for it does not count.
             restart = event.running and event.state is self.state
             self.elapsed += (self.updated if restart else event.at) - self.running_since
         self.running_since = event.at

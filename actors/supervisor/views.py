@@ -1,11 +1,15 @@
 """What callers and workers are shown of a job."""
 
+from itertools import islice
+
 from shoal.actors.spec.team import LEAD, Agent
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import Envelope, JobDetail, JobStatus, Outcome, TaskStatus
 from shoal.actors.supervisor.state import Job, Task
 
 TITLE_CHARS = 100
+STATUS_QUESTIONS = 200
+"""A status is stored and sent at every answer, so it must not grow with the questions."""
 
 
 def status_of(job: Job) -> JobStatus:
@@ -22,7 +26,7 @@ def status_of(job: Job) -> JobStatus:
         job.updated,
         job.seq,
         job.usage,
-        list(job.questions.values()),
+        list(islice(job.questions.values(), STATUS_QUESTIONS)),
         root.output,
         root.error,
         job.confidence,
@@ -30,8 +34,10 @@ def status_of(job: Job) -> JobStatus:
 
 
 def detail_of(job: Job) -> JobDetail:
+    status = status_of(job)
+    status.questions = list(job.questions.values())
     return JobDetail(
-        **vars(status_of(job)),
+        **vars(status),
         text=job.request.order.text,
         input=job.request.order.input,
         tasks=[_task_status(task) for task in job.root.subtree()],

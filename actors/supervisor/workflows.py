@@ -115,13 +115,24 @@ class Workflows:
             if not self._undo_next(task, failure):
                 self._ledger.fail(task, failure)
         elif task.plan is None:
-            self._ledger.complete(task, [task.children[str(i)].output for i in range(expected)])
+            self._gather(task, [task.children[str(i)].output for i in range(expected)])
+        elif len(names := task.plan.final_steps) > 1:
+            self._gather(task, {name: task.children[name].output for name in names})
         else:
-            outputs = {name: task.children[name].output for name in task.plan.final_steps}
-            self._deliver(task, outputs if len(outputs) > 1 else next(iter(outputs.values())))
+            self._deliver(task, task.children[names[0]].output)
+
+    def _gather(self, task: Task, outputs: Json) -> None:
+        """Outputs that could each be stored may be too large or too deep together."""
+        try:
+            plain(outputs)
+        except ShoalError as error:
+            message = f"The outputs of {task.name} cannot be gathered. {error}"
+            self._ledger.fail(task, Failure(Cause.INVALID, message))
+        else:
+            self._deliver(task, outputs)
 
     def _deliver(self, task: Task, output: Json) -> None:
-        workflow = self._ledger.team.workflows.get(task.agent)
+        workflow = self._ledger.team.workflows.get(task.agent) if task.plan else None
         if workflow and workflow.output and (miss := schema_errors(workflow.output, output)):
             message = f"The output of {task.agent} does not fit its schema: {miss}"
             self._ledger.fail(task, Failure(Cause.FAILED, message))
@@ -138,11 +149,19 @@ class Workflows:
             if not (task and task.step and task.step.on_failure):
                 continue
             if (name := task.name + UNDO_SUFFIX) not in workflow.children:
-                text = f"Undo the side effects of step {task.name}, as listed in the input."
-                given = {"step": task.name, "effects": task.effects(), "error": failure.message}
-                self._ledger.create(workflow, name, task.step.on_failure, text, plain(given))
+                self._start_undo(workflow, task, name, task.step.on_failure, failure)
                 return True
         return False
+
+    def _start_undo(self, workflow: Task, step: Task, name: str, agent: str, why: Failure) -> None:
+        ledger = self._ledger
+        text = f"Undo the side effects of step {step.name}, as listed in the input."
+        try:
+            given = plain({"step": step.name, "effects": step.effects(), "error": why.message})
+        except ShoalError as error:
+            ledger.fail(ledger.create(workflow, name, agent, text), error.failure)
+        else:
+            ledger.create(workflow, name, agent, text, given)
 
 
 def _scope(workflow: Task, step: Step) -> dict[str, Json]:
