@@ -1,49 +1,108 @@
-"""Who is calling. Every path needs a token unless it is listed here as public."""
+"""The front door. Every path needs a token unless it is listed here as public."""
 
 import hmac
-from dataclasses import dataclass
+import re
+from urllib.parse import urlsplit
 
-from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-PUBLIC_SUFFIXES = ("/.well-known/agent-card.json",)
+from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.http import Http, is_loopback
+from shoal.serve.callers import OPERATOR, Caller
+from shoal.serve.limits import Rates, TooLarge, check_nesting, read_body
+from shoal.serve.refusals import Unauthenticated, refusal
+from shoal.serve.tokens import TOKEN_PREFIX, Tokens
 
+__all__ = ["OPERATOR", "Caller", "FrontDoor"]
 
-@dataclass(frozen=True)
-class Caller:
-    name: str
-    is_operator: bool = False
-    allowed: tuple[str, ...] | None = None
-    """The agents and workflows that it may use; None for all."""
-
-    @property
-    def owner(self) -> str | None:
-        """Whose jobs it may see: its own, or everyone's."""
-        return None if self.is_operator else self.name
-
-
-OPERATOR = Caller("operator", is_operator=True)
+PUBLIC = re.compile(
+    r"(GET|HEAD) (/healthz|/ui(/.*)?|(/agents/[^/]+)?/\.well-known/(agent-card|agent|jwks)\.json)"
+    r"|POST /api/sign-in"
+)
+MAX_PUBLIC_BODY_BYTES = 4096
 
 
-class Authentication:
-    """Puts the `Caller` in the scope, under "caller"."""
+class FrontDoor:
+    """Puts the `Caller` in the scope as "caller", and the request's bytes as "body"."""
 
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(
+        self, app: ASGIApp, settings: Http, tokens: Tokens, token: str, no_auth: bool
+    ) -> None:
         self._app = app
+        self._settings = settings
+        self._tokens = tokens
         self._token = token.encode()
+        self._no_auth = no_auth
+        self._rates = Rates()
+        self._issuer = None
+        if settings.jwt:
+            from shoal.serve.issuer import Issuer
+
+            self._issuer = Issuer(settings.jwt)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan" and not _is_public(scope):
-            header = dict(scope["headers"]).get(b"authorization", b"")
-            scheme, _, token = header.partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._token):
-                error = {"cause": "refused", "message": "Send `Authorization: Bearer TOKEN`."}
-                refusal = JSONResponse({"error": error}, 401, {"WWW-Authenticate": "Bearer"})
-                return await refusal(scope, receive, send)
-            scope["caller"] = OPERATOR
-        return await self._app(scope, receive, send)
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+        try:
+            unread = [await self._admit(scope, receive)]
+        except ShoalError as error:
+            refused = refusal(error, 413 if isinstance(error, TooLarge) else None)
+            return await refused(scope, receive, send)
+        except ClientDisconnect:
+            return None
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        return await self._app(scope, replay, send)
+
+    async def _admit(self, scope: Scope, receive: Receive) -> bytes:
+        settings, headers = self._settings, dict(scope["headers"])
+        if self._no_auth:
+            _check_is_local(scope, headers)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if PUBLIC.fullmatch(f"{scope['method']} {path}"):
+            most = MAX_PUBLIC_BODY_BYTES
+        else:
+            caller = scope["caller"] = await self._identify(headers.get(b"authorization", b""))
+            rate = caller.quota.requests_per_minute or settings.requests_per_minute
+            self._rates.admit(caller.name, rate)
+            most = settings.max_body_bytes
+        body = scope["body"] = await read_body(receive, headers.get(b"content-length", b""), most)
+        check_nesting(body, settings.max_nesting)
+        return body
+
+    async def _identify(self, header: bytes) -> Caller:
+        scheme, _, given = header.partition(b" ")
+        token = given.strip() if scheme.lower() == b"bearer" else b""
+        if token and hmac.compare_digest(token, self._token):
+            return OPERATOR
+        text = token.decode("latin-1")
+        if text.startswith(TOKEN_PREFIX):
+            if caller := await self._tokens.caller_for(text):
+                return caller
+        elif self._issuer and text.count(".") == 2:
+            return await self._issuer.caller_for(text)
+        elif self._no_auth:
+            return OPERATOR
+        if token:
+            raise Unauthenticated("The token is unknown, revoked or expired.")
+        raise Unauthenticated
 
 
-def _is_public(scope: Scope) -> bool:
-    path: str = scope["path"]
-    return scope.get("method") == "GET" and (path == "/healthz" or path.endswith(PUBLIC_SUFFIXES))
+def _check_is_local(scope: Scope, headers: dict[bytes, bytes]) -> None:
+    """With no token to ask for, keeps out other machines and the pages in the user's browser."""
+    host = headers.get(b"host", b"").decode("latin-1")
+    origin = headers.get(b"origin", b"").decode("latin-1")
+    try:
+        is_local = is_loopback(urlsplit(f"//{host}").hostname)
+    except ValueError:
+        is_local = False
+    client = scope.get("client")
+    if not (is_local and client and is_loopback(client[0])):
+        raise ShoalError("Without tokens, the team answers only on loopback.", Cause.REFUSED)
+    if origin not in ("", f"{scope['scheme']}://{host}"):
+        raise ShoalError("Without tokens, the team refuses other sites' pages.", Cause.REFUSED)

@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.serve.auth import Caller
+from shoal.serve.callers import Caller
 from shoal.serve.gateway import Gateway
+from shoal.serve.refusals import Unauthenticated
 
 
 async def _gateway(request: Request) -> Gateway:
@@ -15,7 +16,9 @@ async def _gateway(request: Request) -> Gateway:
 
 
 async def _caller(request: Request) -> Caller:
-    caller: Caller = request.scope["caller"]
+    caller: Caller | None = request.scope.get("caller")
+    if caller is None:  # the path is public
+        raise Unauthenticated
     return caller
 
 

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 
-def app_for(site: RaySite, token: str) -> "FastAPI":
+def app_for(site: RaySite, token: str, no_auth: bool = False) -> "FastAPI":
     from shoal.serve.app import build_app
     from shoal.serve.gateway import Gateway
 
-    app = build_app(Gateway(site.team, site.join("ingress")), token)
+    app = build_app(Gateway(site.team, site.join("ingress")), token, no_auth=no_auth)
     gc.freeze()
     return app
 
@@ -26,11 +26,20 @@ def app_for(site: RaySite, token: str) -> "FastAPI":
 class ListeningIngress:
     """On one machine the replica takes the port itself, since Serve's proxy is far slower."""
 
-    def __init__(self, site: RaySite, token: str, host: str, port: int, agents: object) -> None:
+    def __init__(
+        self, site: RaySite, token: str, host: str, port: int, agents: object, no_auth: bool = False
+    ) -> None:
         """`agents` only makes Serve deploy them: they pull their work from the supervisor."""
         config = uvicorn.Config(
-            app_for(site, token), log_config=None, access_log=False, proxy_headers=False
+            app_for(site, token, no_auth),
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
         )
+        config.load()
+        if tls := site.team.http.tls:
+            config.ssl = tls.context(site.team.folder)
         serving = uvicorn.Server(config).serve([listen(host, port)])
         self._thread = threading.Thread(target=uvloop.run, args=[serving], daemon=True)
         self._thread.start()

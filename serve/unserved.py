@@ -24,4 +24,4 @@ def unserved(team: Team, state: StateFolder) -> Iterator[FastAPI]:
         places = {"jobs": 0, "queue": team.limits.jobs + team.limits.queue}
         dormant = team.model_copy(update={"limits": team.limits.model_copy(update=places)})
         link = Link("command-line", Switchboard(dormant, store).exchange)
-        yield build_app(Gateway(team, link), state.token() or "")
+        yield build_app(Gateway(team, link), state.token() or "", served=False)

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import Field, PositiveFloat, StringConstraints
 
 from shoal.actors.spec.base import Seconds, Section
 from shoal.actors.spec.failure import Failure
 from shoal.actors.spec.files import File, JobPath
+from shoal.actors.spec.http import Count
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import JobStatus
 
@@ -25,12 +26,15 @@ class Submission(Section):
     """Sending the same id with the same content again gives the same job."""
     context_id: Label | None = None
     priority: int = Field(default=0, ge=-100, le=100)
-    tokens: PositiveInt | None = None
+    tokens: Count | None = None
     """Like `cost` and `timeout`, it can only tighten the team's limit."""
-    cost: PositiveFloat | None = None
-    timeout: Seconds | None = None
+    cost: PositiveFloat | None = Field(default=None, allow_inf_nan=False)
+    timeout: Annotated[Seconds, Field(allow_inf_nan=False)] | None = None
     hops: int = Field(default=0, ge=0, le=1000)
     traceparent: Label | None = None
+    """Without it, the request's header of that name."""
+    read_only: bool = False
+    """Calls with side effects are refused, in every task of the job."""
 
 
 class Batch(Section):

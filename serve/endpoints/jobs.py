@@ -8,7 +8,7 @@ from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Header, Query
+from fastapi import APIRouter, Body, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter
 
@@ -16,12 +16,12 @@ from shoal.actors.spec import queries as q
 from shoal.actors.spec.base import Seconds
 from shoal.actors.spec.events import EVENT
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
-from shoal.actors.spec.files import File
+from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan, plans_scope
 from shoal.actors.spec.submission import Batch, Label, Receipt, Reply, Submission, Wait
 from shoal.actors.spec.values import plain
-from shoal.actors.spec.work import Answer, JobDetail, JobState, JobStatus
-from shoal.serve.auth import Caller
+from shoal.actors.spec.work import Answer, CallKind, JobDetail, JobState, JobStatus
+from shoal.serve.callers import Caller
 from shoal.serve.dependencies import Anyone, Operator, Via
 from shoal.serve.gateway import Gateway
 
@@ -32,17 +32,22 @@ _BIGINT = 2**63 - 1
 
 
 @router.post("/jobs", status_code=202)
-async def submit(submission: Submission, gateway: Via, caller: Anyone) -> JobStatus:
-    return await gateway.submit(caller, submission)
+async def submit(
+    submission: Submission, gateway: Via, caller: Anyone, request: Request
+) -> JobStatus:
+    return await gateway.submit(caller, submission, request.headers.get("traceparent"))
 
 
 @router.post("/batches", status_code=202)
-async def submit_batch(batch: Batch, gateway: Via, caller: Anyone) -> list[Receipt]:
+async def submit_batch(
+    batch: Batch, gateway: Via, caller: Anyone, request: Request
+) -> list[Receipt]:
     """Each job is accepted or refused by itself."""
+    trace = request.headers.get("traceparent")
 
     async def receipt(submission: Submission) -> Receipt:
         try:
-            return Receipt(job=await gateway.submit(caller, submission))
+            return Receipt(job=await gateway.submit(caller, submission, trace))
         except ShoalError as error:
             return Receipt(error=error.failure)
 
@@ -64,9 +69,42 @@ async def list_jobs(
     before: Annotated[int | None, Query(ge=0, le=_BIGINT)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     confidence_below: Annotated[float | None, Query(ge=0, le=1)] = None,
+    to: Label | None = None,
+    updated_after: Annotated[float | None, Query(allow_inf_nan=False)] = None,
+    called: Label | None = None,
+    by_update: bool = False,
+    counted: bool = False,
 ) -> q.JobPage:
-    query = q.ListJobs(caller.owner, state, context_id, before, limit, confidence_below)
+    """`called` keeps the jobs that made a call whose name starts so. `counted` fills `total`."""
+    query = q.ListJobs(
+        caller.owner,
+        state,
+        context_id,
+        before,
+        limit,
+        confidence_below,
+        to=to,
+        updated_after=updated_after,
+        by_update=by_update,
+        called=called,
+        counted=counted,
+    )
     return await gateway.ask(query)
+
+
+@router.get("/calls")
+async def list_calls(
+    gateway: Via,
+    caller: Anyone,
+    job: Label | None = None,
+    agent: Label | None = None,
+    name: Label | None = None,
+    kind: CallKind | None = None,
+    before: Annotated[int | None, Query(ge=0, le=_BIGINT)] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+) -> q.CallPage:
+    """The audit log: each try of each call, newest first."""
+    return await gateway.ask(q.ListCalls(caller.owner, job, agent, name, kind, before, limit))
 
 
 @router.get("/jobs/{job}")
@@ -96,6 +134,17 @@ async def events(
 @router.get("/jobs/{job}/files")
 async def files(job: Label, gateway: Via, caller: Anyone) -> dict[str, File]:
     return await gateway.files(job, caller.owner)
+
+
+@router.get("/jobs/{job}/files/{path:path}", response_class=Response)
+async def download(job: Label, path: JobPath, gateway: Via, caller: Anyone) -> Response:
+    """One file's bytes."""
+    await gateway.ask(q.GetStatus(job, caller.owner))
+    if not (found := await gateway.ask(q.GetRecords(job, path))):
+        raise ShoalError(f"Job {job} has no file {path}.", Cause.NOT_FOUND)
+    # Never as a page: a model or a caller wrote it, and this origin holds the dashboard's token.
+    headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
+    return Response(File(**found[0].value).content, 200, headers, "application/octet-stream")
 
 
 @router.post("/jobs/{job}/amendments")
