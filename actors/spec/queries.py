@@ -3,13 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from pydantic_core import to_json
+
 from shoal.actors.spec.events import Event
-from shoal.actors.spec.failure import Failure
+from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.files import File
 from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import Answer, CallKind, JobDetail, JobState, JobStatus, Request
 
 T = TypeVar("T")
+
+MAX_KEY_BYTES = 2600
+"""A record's scope and key together. PostgreSQL can index little more."""
 
 
 class Query(Generic[T]):
@@ -105,6 +110,10 @@ class ListJobs(Query[JobPage]):
     called: str | None = None
     """Jobs that made a call whose name is this, or starts with it."""
     counted: bool = False
+    states: tuple[JobState, ...] | None = None
+    """Jobs in any of these."""
+    refused: bool | None = None
+    """Whether the job failed because a grant, a guard or a person said no."""
 
 
 @dataclass
@@ -191,7 +200,7 @@ class GetRecords(Query[list[Record]]):
 class PutRecord(Query[int]):
     """Writes a record, or deletes it if `value` is None, and gives its new version.
 
-    A scope named by a job's id is pruned with that job.
+    A scope that is a job's id, or starts with `ID/`, is pruned with that job.
     """
 
     scope: str
@@ -199,6 +208,10 @@ class PutRecord(Query[int]):
     value: Json
     expected: int | None = None
     """Refuse the write unless this is the present version; 0 means that there is none."""
+
+    def __post_init__(self) -> None:
+        if len(to_json(self.scope + self.key)) > MAX_KEY_BYTES:
+            raise ShoalError(f"A record's name has at most {MAX_KEY_BYTES} bytes.", Cause.INVALID)
 
 
 @dataclass

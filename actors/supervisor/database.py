@@ -4,10 +4,11 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, ClassVar
 
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.supervisor.schema import migrate
+from shoal.actors.supervisor.schema import migrate, version_of
 
 RETRY_AFTER_S = 2
 
@@ -75,7 +76,7 @@ def is_postgres(location: str) -> bool:
     return location.startswith(("postgresql://", "postgres://"))
 
 
-def open_database(location: str) -> Database:
+def open_database(location: str, *, create: bool = True) -> Database:
     """`location` is a postgresql:// URL or a SQLite file's path."""
     database: Database
     if is_postgres(location):
@@ -84,13 +85,21 @@ def open_database(location: str) -> Database:
         database = Postgres(location)
     elif re.search(r":/+[^/]*@|://|password\s*=", location):  # not quoted: it may hold a password
         raise ShoalError("A store is a postgresql:// URL or a file's path.", Cause.INVALID)
+    elif not create and not Path(location).exists():
+        raise _missing(location)
     else:
         from shoal.actors.supervisor.sqlite import Sqlite
 
         database = Sqlite(location)
     try:
+        if not create and not version_of(database):
+            raise _missing(database.name)
         migrate(database)
     except ShoalError:
         database.close()
         raise
     return database
+
+
+def _missing(name: str) -> ShoalError:
+    return ShoalError(f"There is no store at {name}.", Cause.NOT_FOUND)

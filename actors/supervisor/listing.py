@@ -5,19 +5,22 @@ Each query is steered to the index that narrows it most: written as `column || '
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.queries import CallPage, CallRecord, JobPage, ListCalls, ListJobs
+from shoal.actors.spec.work import JobState
 from shoal.actors.supervisor.database import Database, Row
 from shoal.actors.supervisor.rows import (
+    REFUSED,
     RUNS,
     STAMPS_PER_S,
     STATUS,
     decode,
     escape,
     indexed,
+    job_state,
     unescape,
 )
 
@@ -33,35 +36,51 @@ Filters = dict[str, tuple[object, ...]]
 
 def list_jobs(database: Database, query: ListJobs) -> JobPage:
     _check_limit(query.limit)
-    tallied = _given(caller=query.owner, target=query.to, state=query.state)
-    others = _other_filters(query)
-    sizes = {column: _tally(database, {column: value}) for column, value in tallied.items()}
+    rows: list[Row] = []
+    total = 0
+    # One state at a time, since an index gives each one's jobs in order.
+    for state in _states(query):
+        columns = _given(caller=query.owner, target=query.to, state=state)
+        if tally := _tally(database, columns):
+            filters, order = _plan(database, query, columns)
+            if (query.counted or query.by_update) and _other_filters(query):
+                tally = _select(database, "SELECT COUNT(*) FROM jobs", filters)[0][0]
+            total += tally
+            if query.before is not None:
+                filters[f"{order} < ?"] = (query.before,)
+            tail = f"ORDER BY {order} DESC LIMIT {query.limit + 1:d}"
+            rows += _select(database, f"SELECT {order}, status FROM jobs", filters, tail)
+    page = sorted(rows, reverse=True)[: query.limit]
+    jobs = [STATUS.validate_json(status) for _, status in page]
+    return JobPage(jobs, _next(rows, page), total if query.counted or query.by_update else None)
+
+
+def _states(query: ListJobs) -> Sequence[str | None]:
+    if query.state is None and query.states is None and query.refused is None:
+        return [None]
+    return [
+        state
+        for state in (*(it.value for it in JobState), REFUSED)
+        if query.state in (None, job_state(state))
+        if query.states is None or job_state(state) in query.states
+        if query.refused in (None, state == REFUSED)
+    ]
+
+
+def _plan(database: Database, query: ListJobs, columns: dict[str, str]) -> tuple[Filters, str]:
+    """The conditions, and what to order by."""
+    sizes = {column: _tally(database, {column: value}) for column, value in columns.items()}
     lead = min(sizes, key=sizes.__getitem__, default=None)
     few = lead is not None and sizes[lead] <= FEW_JOBS
     if query.context_id is not None or query.called is not None:
         lead, few = None, True
     elif not few and (query.by_update or query.updated_after or query.confidence_below is not None):
         lead = None
-    filters = _equal(tallied, lead) | others
-
-    total = None
-    if query.counted or query.by_update:
-        count = "SELECT COUNT(*) FROM jobs"
-        total = _select(database, count, filters)[0][0] if others else _tally(database, tallied)
     if query.by_update:
         order = "stamp + 0" if few else "stamp"
     else:
         order = "number + 0" if query.updated_after and not few else "number"
-    if query.before is not None:
-        filters[f"{order} < ?"] = (query.before,)
-    rows = _select(
-        database,
-        f"SELECT {order}, status FROM jobs",
-        filters,
-        f"ORDER BY {order} DESC LIMIT {query.limit + 1:d}",
-    )
-    page = rows[: query.limit]
-    return JobPage([STATUS.validate_json(row[1]) for row in page], _next(rows, page), total)
+    return _equal(columns, lead) | _other_filters(query), order
 
 
 def list_calls(database: Database, query: ListCalls) -> CallPage:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.supervisor.database import RETRY_AFTER_S, Database, StoreDown
+from shoal.actors.supervisor.database import RETRY_AFTER_S, Database, StoreDown, open_database
 
 BEAT_S = 0.5
 SILENT_BEATS = 20
@@ -164,3 +164,9 @@ class Ownership:
     def _superseded(self) -> Superseded:
         message = f"Another supervisor has taken over the store {self._db.name}."
         return Superseded(message, Cause.UNAVAILABLE)
+
+
+def check_vacant(location: str, team: str) -> None:
+    """Raises what would keep a supervisor from this store, before any is started."""
+    with closing(open_database(location)) as database:
+        Ownership(database).await_vacancy(team)

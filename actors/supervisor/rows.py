@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from shoal.actors.spec.events import Event
+from shoal.actors.spec.failure import Cause
 from shoal.actors.spec.work import JobState, JobStatus
 from shoal.actors.supervisor.database import Row
 from shoal.actors.supervisor.state import Job
@@ -23,6 +24,8 @@ RUN_EVENTS = 64
 INDEXED_CHARS = 600
 """Of a call's name. PostgreSQL cannot index more than about 2,700 bytes."""
 STAMPS_PER_S = 1_000_000
+REFUSED = "refused"
+"""In the `state` column, a job that failed because someone said no."""
 
 STATUS = TypeAdapter(JobStatus)
 LIVE = ", ".join(f"'{state}'" for state in JobState if not state.finished)
@@ -52,16 +55,25 @@ def marks(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
+def stored_state(job: Job) -> str:
+    error = job.root.error if job.state is JobState.FAILED else None
+    return REFUSED if error and error.cause is Cause.REFUSED else job.state.value
+
+
+def job_state(stored: str) -> JobState:
+    return JobState.FAILED if stored == REFUSED else JobState(stored)
+
+
 def job_row(number: int, stamp: int, job: Job) -> Row:
     status = status_of(job)
     status.output = None  # it is in the log
     names = map(escape, (job.id, status.caller, status.to, status.context_id))
     data = STATUS.serializer.to_json(status).decode()
-    return number, *names, job.state.value, stamp, job.updated, job.confidence, data
+    return number, *names, stored_state(job), stamp, job.updated, job.confidence, data
 
 
 def encode(number: int, log: Sequence[Event], runs: list[Row], blobs: list[Row]) -> None:
-    """Adds to `runs` and `blobs`. An event with a large value ends its run, which names the blob."""
+    """Adds to `runs` and `blobs`. An event with a large value ends a run, which names the blob."""
     run: list[bytes] = []
     for event in log:
         serializer = _SERIALIZERS[type(event)]

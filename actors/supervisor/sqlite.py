@@ -1,6 +1,5 @@
 """A store in a SQLite file."""
 
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ class Sqlite(Database):
         self.name = path
         self._in_wal_mode = False
         try:
-            if not os.path.exists(path):
+            if not Path(path).exists():
                 Path(path).touch(mode=0o600)
             self._connection = sqlite3.connect(path, isolation_level=None)
         except OSError as error:

@@ -1,14 +1,16 @@
 """Jobs, their logs and records on disk."""
 
 import itertools
+import logging
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from typing import TypeVar
 
 from pydantic_core import from_json, to_json
 
 from shoal.actors.spec.events import Event
-from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.queries import (
     CallPage,
     GetRecords,
@@ -20,8 +22,8 @@ from shoal.actors.spec.queries import (
 )
 from shoal.actors.spec.work import JobState, JobStatus, TaskState
 from shoal.actors.supervisor import listing
-from shoal.actors.supervisor.database import Database, Row
-from shoal.actors.supervisor.ownership import Ownership
+from shoal.actors.supervisor.database import RETRY_AFTER_S, Database, Row, StoreDown, open_database
+from shoal.actors.supervisor.ownership import Ownership, Superseded
 from shoal.actors.supervisor.rows import (
     LIVE,
     RUNS,
@@ -32,6 +34,7 @@ from shoal.actors.supervisor.rows import (
     escape,
     indexed,
     job_row,
+    job_state,
     marks,
     unescape,
 )
@@ -40,8 +43,6 @@ from shoal.actors.supervisor.state import Job
 T = TypeVar("T")
 
 JOBS_AT_ONCE = 500
-MAX_KEY_BYTES = 2600
-"""A record's scope and key together. PostgreSQL can index little more."""
 
 _CHANGES_LISTING = frozenset({"submitted", "moved", "asked", "answered"})
 
@@ -64,9 +65,13 @@ class Store:
             self._db.query(f"SELECT MAX(number) FROM {table}")[0][0] or 0
             for table in ("jobs", "calls")
         )
-        jobs = {number: Job.replay(log) for number, log in self._logs(f"state IN ({LIVE})")}
+        jobs = self.read_live()
         self._live = {job.id: (number, job.state.value) for number, job in jobs.items()}
         return list(jobs.values())
+
+    def read_live(self) -> dict[int, Job]:
+        """The unfinished jobs, by number."""
+        return {number: Job.replay(log) for number, log in self._logs(f"state IN ({LIVE})")}
 
     def commit(
         self, logs: Mapping[Job, Sequence[Event]], puts: Sequence[PutRecord] = (), now: float = 0
@@ -145,14 +150,20 @@ class Store:
         )
         return list(itertools.islice((it for it in decode(rows) if it.seq > after), limit))
 
-    def calls_since(self, time: float) -> Iterator[tuple[int, Event]]:
+    def calls_since(self, then: float) -> Iterator[tuple[int, Event]]:
         """The calls of jobs that may have run since then, each with its job's number."""
         recent = "stamp >= ? OR state IN ('working', 'input-required', 'paused')"
-        for number, log in self._logs(recent, int(time * STAMPS_PER_S)):
+        for number, log in self._logs(recent, int(then * STAMPS_PER_S)):
             yield from ((number, event) for event in log if event.kind in ("began", "ended"))
 
     def list_jobs(self, query: ListJobs) -> JobPage:
         return listing.list_jobs(self._db, query)
+
+    def count_jobs(self) -> dict[JobState, int]:
+        counts: Counter[JobState] = Counter()
+        for state, jobs in self._db.query("SELECT state, jobs FROM tallies WHERE jobs > 0"):
+            counts[job_state(state)] += jobs
+        return dict(counts)
 
     def list_calls(self, query: ListCalls) -> CallPage:
         return listing.list_calls(self._db, query)
@@ -168,7 +179,10 @@ class Store:
             self._db.write("DELETE FROM jobs WHERE number = ?", numbers)
             for table in ("events", "blobs", "calls"):
                 self._db.write(f"DELETE FROM {table} WHERE job = ?", numbers)
-            self._db.write("DELETE FROM records WHERE scope = ?", [row[1:2] for row in rows])
+            self._db.write(
+                "DELETE FROM records WHERE scope = ? OR (scope >= ? AND scope < ?)",
+                [(id, f"{id}/", f"{id}0") for _, id, *_ in rows],  # 0 comes right after /
+            )
             self._add_to_tallies({key: -n for key, n in Counter(r[2:] for r in rows).items()})
             if len(rows) < JOBS_AT_ONCE:
                 self._db.query("DELETE FROM tallies WHERE jobs = 0")
@@ -216,9 +230,9 @@ class Store:
         sql = "SELECT number, state FROM jobs WHERE id = ?"
         return self._live.get(job.id) or self._db.query(sql, escape(job.id))[0]
 
-    def _stamp(self, time: float) -> int:
+    def _stamp(self, at: float) -> int:
         """The time in microseconds, made unique so that it can be a page's cursor."""
-        self._last_stamp = max(self._last_stamp + 1, int(time * STAMPS_PER_S))
+        self._last_stamp = max(self._last_stamp + 1, int(at * STAMPS_PER_S))
         return self._last_stamp
 
     def _add_to_tallies(self, changes: Mapping[Row, int]) -> None:
@@ -230,8 +244,6 @@ class Store:
 
     def _put(self, put: PutRecord, now: float) -> int | None:
         key = escape(put.scope), escape(put.key)
-        if len("".join(key).encode()) > MAX_KEY_BYTES:
-            raise ShoalError(f"A record's name has at most {MAX_KEY_BYTES} bytes.", Cause.INVALID)
         value = to_json(put.value).decode()
         found = self._db.query("SELECT version, value FROM records WHERE scope=? AND key=?", *key)
         version: int = found[0][0] if found else 0
@@ -248,6 +260,25 @@ class Store:
             *(*key, version + 1, value, now),
         )
         return version + 1
+
+
+def claim_store(location: str, team: str, tenure: str) -> Store:
+    """Waits for a database that is down, since a supervisor that fails to start stays dead."""
+    waiting = False
+    while True:
+        try:
+            with ExitStack() as undo:
+                store = undo.enter_context(closing(Store(open_database(location))))
+                store.claim(team, tenure)
+                undo.pop_all()
+                return store
+        except Superseded:
+            raise
+        except StoreDown as error:
+            if not waiting:
+                logging.getLogger(__name__).warning("%s Waiting for it.", error)
+            waiting = True
+            time.sleep(RETRY_AFTER_S)
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -5,11 +5,16 @@ import logging
 import random
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.failure import ShoalError
 from shoal.actors.spec.link import Batch, SessionLost
+from shoal.actors.spec.queries import Watch
 from shoal.actors.spec.team import Team
+from shoal.actors.supervisor.outage import CALLERS_MESSAGES, Outage, Reader
+from shoal.actors.supervisor.ownership import Superseded
+from shoal.actors.supervisor.quarantine import BadMessage, Quarantine
 from shoal.actors.supervisor.store import Store
 from shoal.actors.supervisor.supervisor import Supervisor
 
@@ -27,6 +32,8 @@ class Session:
     mail: list[Any] = field(default_factory=list)
     sender: asyncio.Future[Batch] | None = None
     listener: asyncio.Future[Batch] | None = None
+    unheard_watches: bool = False
+    """It set them while no supervisor was loaded."""
 
     def reply(self) -> None:
         """Mail rides on the acknowledgement where there is one, which saves a call."""
@@ -51,25 +58,28 @@ class Switchboard:
         self._team = team
         self._store = store
         self.sessions: dict[str, Session] = {}
+        self.superseded: Superseded | None = None
+        """Once it is set, this supervisor does nothing more."""
         self._inbox: list[tuple[str, Any]] = []
         self._supervisor: Supervisor | None = None
+        self._load_s = 0.0
+        self._outage = Outage()
+        self._quarantine = Quarantine()
         self._flush_due = False
         self._alarm: asyncio.TimerHandle | None = None
 
     @property
     def supervisor(self) -> Supervisor:
-        if self._supervisor is None:
-            seed = random.getrandbits(32)
-            self._supervisor = Supervisor(self._team, self._store, time.time(), seed)
-            for worker in self._supervisor.scheduler.dispatcher.workers:
-                self.sessions.setdefault(worker, Session(""))  # starts the wait for its greeting
-        return self._supervisor
+        """Raises a ShoalError while the store is down."""
+        if supervisor := self._loaded():
+            return supervisor
+        raise ShoalError.of(self._outage.error.failure)
 
     async def exchange(self, peer: str, session: str, messages: list[Any], opening: bool) -> Batch:
-        supervisor = self.supervisor
+        if self.superseded:
+            raise ShoalError.of(self.superseded.failure)
         if opening:
             self._hang_up(peer)
-            supervisor.forget_watches(peer)
             self.sessions[peer] = Session(session)
         current = self.sessions.get(peer)
         if current is None or current.id != session:
@@ -93,23 +103,55 @@ class Switchboard:
     def lose(self, peer: str, *, died: bool) -> None:
         self._flush()  # what it said last still counts
         self._hang_up(peer)
-        self.supervisor.forget_watches(peer)
-        self.supervisor.scheduler.lose(peer, died=died)
+        if self._supervisor:  # otherwise its lease runs out after the reload
+            try:
+                self._supervisor.scheduler.lose(peer, died=died)
+            except Exception as error:
+                self._start_over(error)
         self._flush_soon()
 
     def tick(self) -> None:
-        self.supervisor.scheduler.advance(time.time())
-        self.supervisor.scheduler.tick()
+        if self._supervisor and self._store.ownership.overtaken:
+            self._drop_supervisor()
+        if (supervisor := self._loaded()) is None:
+            return
+        try:
+            supervisor.scheduler.advance(time.time())
+            supervisor.scheduler.tick()
+        except Exception as error:
+            self._start_over(error)
         for peer, session in list(self.sessions.items()):
             session.silent_ticks += 1
             if session.silent_ticks * TICK_S > self._team.limits.lease:
                 self.lose(peer, died=False)
         self._flush_soon()
 
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self._team, self._store)
+
+    def _loaded(self) -> Supervisor | None:
+        if self._supervisor or self.superseded or self._outage.left:
+            return self._supervisor
+        began = time.process_time()
+        try:
+            supervisor = Supervisor(self._team, self._store, time.time(), random.getrandbits(32))
+        except Exception as error:
+            self._start_over(error)
+            return None
+        self._supervisor, self._load_s = supervisor, time.process_time() - began
+        for peer in [peer for peer, session in self.sessions.items() if session.unheard_watches]:
+            self._hang_up(peer)  # it sets them again
+        for worker in supervisor.scheduler.dispatcher.workers:
+            self.sessions.setdefault(worker, Session(""))  # starts the wait for its greeting
+        return supervisor
+
     def _hang_up(self, peer: str) -> None:
         if session := self.sessions.pop(peer, None):
             session.close(SessionLost())
             self._inbox = [entry for entry in self._inbox if entry[0] != peer]
+        if self._supervisor:
+            self._supervisor.forget_watches(peer)
 
     def _flush_soon(self) -> None:
         if not self._flush_due:
@@ -118,29 +160,59 @@ class Switchboard:
 
     def _flush(self) -> None:
         # Nothing here awaits: calls that arrive during the commit form the next batch.
-        inbox, self._inbox, self._flush_due = self._inbox, [], False
+        self._flush_due = False
+        if (supervisor := None if self._need_only_read() else self._loaded()) is None:
+            self._stand_in()
+            return
+        inbox, self._inbox = self._inbox, []
         try:
-            mail = self.supervisor.process(time.time(), inbox)
+            mail = self._quarantine.process(supervisor, inbox)
+        except BadMessage:
+            self._drop_supervisor()
         except Exception as error:
             self._start_over(error)
-            return
-        for peer, session in self.sessions.items():
-            session.mail += mail.get(peer, ())
-            session.reply()
-        self._set_alarm()
+        else:
+            for peer, session in self.sessions.items():
+                session.mail += mail.get(peer, ())
+                session.reply()
+            if (due := supervisor.scheduler.ledger.next_timer) is not None:
+                self._set_alarm(due - time.time())
 
-    def _set_alarm(self) -> None:
+    def _need_only_read(self) -> bool:
+        unloaded_visitor = self._store.ownership.visiting and not self._supervisor
+        return unloaded_visitor and all(self._reader.suffices_for(it) for _, it in self._inbox)
+
+    def _stand_in(self) -> None:
+        """Callers may read, and hear why they cannot write. Workers' batches wait."""
+        workers = {peer for peer, it in self._inbox if not isinstance(it, CALLERS_MESSAGES)}
+        inbox, self._inbox = self._inbox, [entry for entry in self._inbox if entry[0] in workers]
+        for peer, message in inbox:
+            if peer not in workers:
+                session = self.sessions[peer]
+                session.mail += self._reader.answer(message, self._outage.error)
+                session.unheard_watches |= isinstance(message, Watch)
+        for peer in self.sessions.keys() - workers:
+            self.sessions[peer].reply()
+
+    def _set_alarm(self, delay: float) -> None:
         if self._alarm:
             self._alarm.cancel()
-        if (due := self.supervisor.scheduler.ledger.next_timer) is not None:
-            self._alarm = asyncio.get_running_loop().call_later(due - time.time(), self._flush_soon)
+        self._alarm = asyncio.get_running_loop().call_later(delay, self._flush_soon)
 
     def _start_over(self, error: Exception) -> None:
-        """Nothing of the batch is acknowledged, and the state is read from the store again."""
-        log.error("A batch was not committed", exc_info=error)
-        if not isinstance(error, ShoalError):
-            error = ShoalError("The supervisor met an internal error.", Cause.UNAVAILABLE, 5)
+        """Nothing of the batch is acknowledged. After a wait, the state is read again."""
+        self._outage.begin(error, self._load_s)
+        if isinstance(error, Superseded):
+            self.superseded = error
+            log.error("%s This one has stopped.", error)
+        elif not self._store.ownership.visiting:
+            self._outage.report(error)
+        if self._supervisor or self.superseded:
+            self._drop_supervisor()
+
+    def _drop_supervisor(self) -> None:
+        """Peers connect again, and repeat all that was not acknowledged."""
         for session in self.sessions.values():
-            session.close(error)
+            session.close(SessionLost())
         self.sessions.clear()
-        self._supervisor = None
+        self._inbox, self._supervisor = [], None
