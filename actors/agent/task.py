@@ -2,10 +2,11 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from pydantic_core import to_jsonable_python
 
@@ -14,14 +15,33 @@ from shoal.actors.agent.builtins.asking import ask
 from shoal.actors.agent.builtins.delegation import delegate
 from shoal.actors.agent.consult import consult
 from shoal.actors.agent.journal import Performance
+from shoal.actors.agent.loop import parse_answer
+from shoal.actors.agent.patterns.standards import DRAFTS
 from shoal.actors.agent.run import Draft, Kit, Run
-from shoal.actors.agent.tools import Toolbox, matches
-from shoal.actors.spec.chat import Prompt, UserMessage
+from shoal.actors.agent.toolbox import Toolbox
+from shoal.actors.agent.tools import matches
+from shoal.actors.spec.chat import Message, Prompt, Reply, UserMessage
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.values import Json, digest, plain
+from shoal.actors.spec.schemas import schema_errors, schema_mistake
+from shoal.actors.spec.values import Json, as_text, digest, plain
 from shoal.actors.spec.work import Call
 
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
 _previous_call: ContextVar[str] = ContextVar("previous_call", default="")
+
+
+@dataclass(frozen=True)
+class TaskTool:
+    """One of the agent's tools, in the terms that other frameworks ask for."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+    """A JSON Schema."""
+    call: Callable[..., Awaitable[Json]]
+    """Takes the arguments by keyword, and goes through the journal."""
 
 
 class Task:
@@ -75,20 +95,54 @@ class Task:
     async def tool(self, name: str, /, **arguments: object) -> Json:
         """The result of one of this agent's `tools`."""
         given = plain(arguments)
-        key = self._key(name, "tool", given)
-        granted = (await self._toolbox.toolset(self._run)).granted
-        if name not in granted:
-            message = f"{self._run.kit.name} has no tool '{name}'. It has: {', '.join(granted)}."
-            raise ShoalError(message, Cause.REFUSED)
-        return await granted[name].use(self._run, key, given)
+        return await self._toolbox.call(self._run, self._key(name, "tool", given), name, given)
 
-    async def model(self, prompt: str, *, system: str = "") -> str:
-        """The reply of this agent's model."""
-        key = self._key("the model", "model", _text(prompt), _text(system))
-        reply = await consult(self._run, key, Prompt(system, [UserMessage(prompt)]))
-        if reply.stop != "done":
-            raise ShoalError(f"The model's reply ended early ({reply.stop}): {reply.text}")
-        return reply.text
+    async def tools(self) -> list[TaskTool]:
+        """What a model agent with the same grants would be shown."""
+        run, key = self._run, self._key("the tools")
+        toolset = await self._toolbox.toolset(run)
+
+        async def listing() -> Json:
+            return toolset.specs
+
+        async def call(name: str, /, **arguments: object) -> Json:
+            given = plain(arguments)
+            key = self._key(name, "shown tool", given)
+            return await self._toolbox.call_shown(run, key, toolset, name, given)
+
+        specs = await run.look_up(key, listing)
+        return [TaskTool(**spec, call=partial(call, spec["name"])) for spec in specs]
+
+    @overload
+    async def model(self, prompt: str, *, system: str = "") -> str: ...
+
+    @overload
+    async def model(self, prompt: str, *, system: str = "", schema: dict[str, Json]) -> Json: ...
+
+    async def model(
+        self, prompt: str, *, system: str = "", schema: dict[str, Json] | None = None
+    ) -> Json:
+        """The reply of this agent's model: its text, or a value that fits the JSON `schema`."""
+        prompt, system = _text(prompt), _text(system)
+        if schema is None:
+            return _whole(await self._complete(Prompt(system, [UserMessage(prompt)]))).text
+        if mistake := schema_mistake(schema := plain(schema)):
+            raise ShoalError(f"The schema is wrong: {mistake[1]}", Cause.INVALID)
+        wanted = f"{prompt}\n\nAnswer with only JSON that fits this schema: {as_text(schema)}"
+        messages: list[Message] = [UserMessage(wanted)]
+        for _ in range(DRAFTS):
+            reply = _whole(await self._complete(Prompt(system, messages, (), schema)))
+            value = parse_answer(reply, as_json=True)
+            if (miss := schema_errors(schema, value)) is None:
+                return value
+            messages = [*messages, reply, UserMessage(f"That does not fit: {miss}. Answer again.")]
+        raise ShoalError(f"The model's answer missed the schema {DRAFTS} times: {miss}")
+
+    def openai(self) -> "AsyncOpenAI":
+        """This agent's model, of any provider, as a client that other frameworks accept."""
+        from shoal.actors.agent.openai_client import openai_client
+
+        return openai_client(self._complete)
 
     async def step(
         self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -110,6 +164,9 @@ class Task:
 
         call = Call(key, "step", name, effect=not matches(name, kit.agent.repeatable))
         return await self._run.journal.call(call, shown or None, perform)
+
+    async def _complete(self, prompt: Prompt) -> Reply:
+        return await consult(self._run, self._key("the model", "model", plain(prompt)), prompt)
 
     def _key(self, name: str, *content: Json) -> str:
         """Named by content, not order, so that concurrent branches replay in any order."""
@@ -135,6 +192,12 @@ class PythonAgent:
             return plain(await run.kit.invoke(self._function, Task(run, self._toolbox, feedback)))
 
         return draft
+
+
+def _whole(reply: Reply) -> Reply:
+    if reply.stop != "done":
+        raise ShoalError(f"The model's reply ended early ({reply.stop}): {reply.text}")
+    return reply
 
 
 def _text(value: object) -> str:

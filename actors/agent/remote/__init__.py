@@ -1,0 +1,1 @@
+"""Agents outside the team, reached over A2A."""
