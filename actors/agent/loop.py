@@ -7,10 +7,11 @@ from collections import Counter
 from dataclasses import replace
 
 from shoal.actors.agent.builtins import built_in_tools, files
-from shoal.actors.agent.builtins.skills import skill_lines
+from shoal.actors.agent.builtins.skills import SkillOffer
 from shoal.actors.agent.context import Conversation
 from shoal.actors.agent.run import Draft, Kit, Run
-from shoal.actors.agent.tools import Toolbox, Toolset
+from shoal.actors.agent.toolbox import FIND, Toolbox
+from shoal.actors.agent.tools import Pictured, Tool, Toolset
 from shoal.actors.spec.chat import Image, Reply, ToolCall, ToolResult, UserMessage
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.values import Json, as_text, plain
@@ -27,8 +28,8 @@ class ModelAgent:
 
     def __init__(self, kit: Kit) -> None:
         self.toolbox = Toolbox(kit, built_in_tools(kit))
-        parts = [kit.agent.instructions or kit.agent.description, skill_lines(kit)]
-        self.system = "\n\n".join(filter(None, parts))
+        self.skills = SkillOffer(kit)
+        self.role = kit.agent.instructions or kit.agent.description
 
     def begin(self, run: Run) -> Draft:
         return _Loop(self, run).draft
@@ -44,13 +45,18 @@ class _Loop:
         self._last_seen: dict[tuple[str, str, int], int] = {}
         self._talk: Conversation
         self._toolset: Toolset
+        self._skill_tools: list[Tool]
+        self._listed: Toolset | None = None
+        self._found: dict[str, None] = {}
 
     async def draft(self, feedback: str | None) -> Json:
         run = self._run
         if feedback is None:
             opening = briefing(run.envelope, await run.history())
-            self._talk = Conversation(run, self._agent.system, opening)
-            self._toolset = await self._agent.toolbox.toolset(run)
+            skill_lines, self._skill_tools = await self._agent.skills.current()
+            system = "\n\n".join(filter(None, (self._agent.role, skill_lines)))
+            self._talk = Conversation(run, system, opening)
+            await self._take_up_tools()
         else:
             self._talk.add(UserMessage(feedback))
         await self._tell_amendments()
@@ -64,6 +70,12 @@ class _Loop:
             if not (await self._tell_amendments() or reply.calls):
                 return parse_answer(reply, as_json=run.envelope.output is not None)
         raise ShoalError(f"No answer within max_turns ({run.kit.agent.max_turns}).", Cause.REFUSED)
+
+    async def _take_up_tools(self) -> None:
+        if (listed := await self._agent.toolbox.toolset(self._run)) is not self._listed:
+            may_change = not self._run.envelope.read_only
+            more = [tool for tool in self._skill_tools if tool.read_only or may_change]
+            self._listed, self._toolset = listed, listed.plus(*more) if more else listed
 
     async def _tell_amendments(self) -> bool:
         """Passes on the requirements that changed since the last turn, if there are any."""
@@ -88,25 +100,34 @@ class _Loop:
             text = self._talk.fit_result(f"{turn}.{index}", result.text, len(results))
             self._talk.add(result if text is result.text else replace(result, text=text))
         self._talk.add(*warnings)
+        if self._agent.toolbox.can_change:
+            await self._take_up_tools()
 
     async def _run_call(self, key: str, call: ToolCall, reply: Reply) -> ToolResult:
-        shown = self._toolset.shown
+        toolbox, toolset = self._agent.toolbox, self._toolset
         try:
             if reply.stop != "done":
                 raise ShoalError("Your reply was cut off, so this call was not made.")
-            if (tool := shown.get(call.name)) is None:
-                raise ShoalError(f"There is no tool {call.name}. Use: {', '.join(shown)}.")
             arguments = _arguments(call)
-            value = await tool.use(self._run, key, arguments)
+            value = await toolbox.call_shown(self._run, key, toolset, call.name, arguments)
         except ShoalError as error:
             return ToolResult(call.id, str(error), is_error=True)
-        if isinstance(value, dict) and value.keys() == {"text", "images"}:
+        if isinstance(value, Pictured):
             images = [Image(**image) for image in value["images"]]
             return ToolResult(call.id, as_text(value["text"] or ""), images=images)
-        if tool.kept_by is not None:
+        tool = toolset.shown.get(call.name)
+        if tool and tool.name == FIND and isinstance(value, dict):
+            self._keep_found(value)
+        elif tool and tool.kept_by is not None:
             kept = self._talk.fit_result(key, as_text(value), len(reply.calls))
             self._talk.keep(f"{tool.name} {arguments.get(tool.kept_by)}", kept)
         return ToolResult(call.id, as_text(value))
+
+    def _keep_found(self, tools: dict[str, Json]) -> None:
+        """The latest finds outlive a summary whole, and earlier ones by name."""
+        self._found |= dict.fromkeys(tools)
+        kept = f"Tools found so far: {', '.join(self._found)}.\n{as_text(tools)}"
+        self._talk.keep(FIND, self._talk.fit_result(FIND, kept, 1))
 
     def _watch_for_loops(
         self, calls: list[ToolCall], results: list[ToolResult]

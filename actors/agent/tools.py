@@ -1,24 +1,23 @@
-"""The tools that an agent is granted, and nothing else."""
+"""Tools, and what every call of one passes: hooks, approval, the journal and redaction."""
 
 import re
-import time
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cached_property
 
-from shoal.actors.agent.function_tools import FunctionTool
-from shoal.actors.agent.journal import INCIDENTAL, Perform, Performance
-from shoal.actors.agent.mcp.types import McpTool
-from shoal.actors.agent.run import Kit, Run
+from shoal.actors.agent.journal import Perform, Performance
+from shoal.actors.agent.redaction import Redactor
+from shoal.actors.agent.run import Run
 from shoal.actors.spec.chat import ToolSpec
-from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.failure import Cause, ShoalError, failure_of
 from shoal.actors.spec.schemas import schema_errors
 from shoal.actors.spec.values import Json, digest, plain
 from shoal.actors.spec.work import Call
 
-LISTING_TTL_S = 2.0
 MAX_NAME_CHARS = 64
+MAX_LOGGED_NAME_CHARS = 200
 
 Arguments = dict[str, Json]
 
@@ -34,6 +33,16 @@ class Tool:
     read_only: bool = False
     kept_by: str | None = None
     """Its latest result for each value of this argument outlives a summary."""
+    carried: bool = True
+    """If not, it can be called but is not described in the prompt."""
+
+
+class Pictured(dict[str, Json]):
+    """A result with `text` and `images`. Being a type, no JSON can pass for it."""
+
+
+class Withheld(Exception):
+    """A hook refused a result. It is no error of the call's, which did take effect."""
 
 
 class Toolset:
@@ -60,7 +69,8 @@ class Toolset:
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
-        return [ToolSpec(name, it.description, it.parameters) for name, it in self.shown.items()]
+        shown = self.shown.items()
+        return [ToolSpec(name, it.description, it.parameters) for name, it in shown if it.carried]
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -75,26 +85,83 @@ async def call_tool(
     perform: Perform,
     *,
     repeatable: bool = False,
-    server: str | None = None,
+    redact: bool = True,
+    unconfined: bool = False,
 ) -> Json:
-    """One journaled call, with the agent's hooks, approvals and `repeatable` applied."""
-    kit, agent = run.kit, run.kit.agent
-    if agent.hooks.before_tool and not run.journal.recorded(key):
-        arguments = plain(await kit.hook(agent.hooks.before_tool, name, plain(arguments)))
+    """One journaled call, with the agent's hooks, approvals, `repeatable` and `redact` applied.
 
-    async def perform_and_hook(performance: Performance) -> object:
-        assert agent.hooks.after_tool
-        result = await perform(performance)
+    An `unconfined` call needs approval and counts as a side effect, whatever the team file says.
+    """
+    agent, call = run.kit.agent, tool_call(run, key, name, repeatable=repeatable)
+    if unconfined:
+        call.effect = call.approve = True
+
+    async def perform_and_screen(performance: Performance) -> object:
+        with redacted_errors(run):
+            result = await perform(performance)
         try:
-            return await kit.hook(agent.hooks.after_tool, name, performance.arguments, result)
-        except ShoalError as refusal:  # not an error, since the call did take effect
-            return f"The call was made, and its result is withheld. {refusal}"
+            return await screened(run, name, performance.arguments, result, redact=redact)
+        except Withheld as notice:
+            return str(notice)
 
-    effect = not (repeatable or matches(name, agent.repeatable))
-    call = Call(key, "tool", name, effect, matches(name, agent.approve), server)
+    is_screened = agent.hooks.after_tool or agent.redact
     return await run.journal.call(
-        call, arguments, perform_and_hook if agent.hooks.after_tool else perform
+        call, await prepared(run, call, arguments), perform_and_screen if is_screened else perform
     )
+
+
+def tool_call(
+    run: Run, key: str, name: str, *, repeatable: bool, server: str | None = None
+) -> Call:
+    agent = run.kit.agent
+    effect = not (repeatable or matches(name, agent.repeatable))
+    return Call(key, "tool", name, effect, matches(name, agent.approve), server)
+
+
+async def prepared(run: Run, call: Call, arguments: Arguments) -> Arguments:
+    if (hook := run.kit.agent.hooks.before_tool) and not run.journal.recorded(call.key):
+        arguments = plain(await run.kit.hook(hook, call.name, plain(arguments)))
+    return arguments
+
+
+async def screened(
+    run: Run, name: str, arguments: Arguments, result: object, *, redact: bool = True
+) -> object:
+    """A result as it may be stored and shown."""
+    if redact and run.kit.agent.redact:
+        try:
+            result = redacted(run, plain(result))
+        except ShoalError:  # the journal refuses it too, and knows what that means for the call
+            return result
+    if not (hook := run.kit.agent.hooks.after_tool):
+        return result
+    try:
+        return await run.kit.hook(hook, name, arguments, result)
+    except ShoalError as refusal:
+        raise Withheld(f"The call was made, and its result is withheld. {refusal}") from None
+
+
+def redacted(run: Run, value: Json) -> Json:
+    fields = run.kit.agent.redact
+    return Redactor(fields).value(value) if fields else value
+
+
+@contextmanager
+def redacted_errors(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        failure = failure_of(error)
+        raise ShoalError.of(replace(failure, message=redacted(run, failure.message))) from None
+
+
+async def refuse(run: Run, key: str, name: str, error: ShoalError) -> Json:
+    """Raises through the journal, so that a replay does not make the call if it could by then."""
+
+    async def perform(_: Performance) -> None:
+        raise error
+
+    return await run.journal.call(Call(key, "tool", name[:MAX_LOGGED_NAME_CHARS]), None, perform)
 
 
 def built_in(
@@ -116,9 +183,14 @@ def built_in(
 
     async def use(run: Run, key: str, arguments: Arguments) -> Json:
         check_arguments(name, parameters, arguments)
-        return await call_tool(
-            run, key, name, arguments, lambda it: act(run, key, it.arguments), repeatable=True
-        )
+
+        def perform(performance: Performance) -> Awaitable[object]:
+            if performance.arguments != arguments:  # a person or a hook has changed them
+                check_arguments(name, parameters, performance.arguments)
+            return act(run, key, performance.arguments)
+
+        # What these read is the team's own, and a file read without a field would be saved so.
+        return await call_tool(run, key, name, arguments, perform, repeatable=True, redact=False)
 
     return Tool(name, description, parameters, use, read_only, kept_by)
 
@@ -126,81 +198,3 @@ def built_in(
 def check_arguments(name: str, parameters: dict[str, Json], arguments: Arguments) -> None:
     if miss := schema_errors(parameters, arguments):
         raise ShoalError(f"The arguments do not fit {name}: {miss}", Cause.INVALID)
-
-
-class Toolbox:
-    def __init__(self, kit: Kit, built_ins: Iterable[Tool]) -> None:
-        self._kit = kit
-        grants = kit.agent.tools
-        functions = [_function_tool(kit, grant) for grant in grants if ":" in grant]
-        self._local = [*built_ins, *functions]
-        self._servers = kit.team.servers_of(kit.agent)
-        self._listed: dict[str, list[McpTool]] = {}
-        self._toolset = Toolset(self._local)
-        self._fresh_until = 0.0
-
-    async def toolset(self, run: Run) -> Toolset:
-        if self._servers and time.monotonic() >= self._fresh_until:
-            if self._listed:  # others go on with the present list meanwhile
-                self._fresh_until = time.monotonic() + LISTING_TTL_S
-            listed = {server: await self._list(run, server) for server in self._servers}
-            if listed != self._listed:
-                remote = [_mcp_tool(name, tool) for name, tools in listed.items() for tool in tools]
-                granted = [tool for tool in remote if matches(tool.name, self._kit.agent.tools)]
-                self._listed, self._toolset = listed, Toolset([*self._local, *granted])
-        return self._toolset.read_only if run.envelope.read_only else self._toolset
-
-    async def _list(self, run: Run, server: str) -> list[McpTool]:
-        access = self._kit.servers(server)
-        try:
-            return await access.list_tools(server)
-        except ShoalError:
-            if server in self._listed:
-                return self._listed[server]
-
-        # As a call, the listing gets backoff and the server's circuit breaker.
-        tools: list[McpTool] = []
-
-        async def perform(_: Performance) -> None:
-            tools.extend(await access.list_tools(server))
-
-        key = f"{INCIDENTAL}list#{server}#{time.time_ns()}"
-        await run.journal.call(Call(key, "tool", f"{server}.*", server=server), None, perform)
-        return tools
-
-
-def _function_tool(kit: Kit, reference: str) -> Tool:
-    function = FunctionTool(kit.function(reference))
-
-    async def use(run: Run, key: str, arguments: Arguments) -> Json:
-        bind = partial(function.bind, idempotency_key=run.idempotency_key(key))
-        bind(arguments)  # so that nobody is asked to approve a call that cannot run
-
-        async def perform(performance: Performance) -> object:
-            return await kit.invoke(bind(performance.arguments))
-
-        return await call_tool(run, key, reference, arguments, perform)
-
-    read_only = matches(reference, kit.agent.repeatable)
-    return Tool(reference, function.description, function.parameters, use, read_only)
-
-
-def _mcp_tool(server: str, listed: McpTool) -> Tool:
-    name = f"{server}.{listed.name}"
-
-    async def use(run: Run, key: str, arguments: Arguments) -> Json:
-        check_arguments(name, listed.parameters, arguments)
-        meta = {"shoal/idempotencyKey": run.idempotency_key(key)}
-
-        async def perform(performance: Performance) -> Json:
-            access = run.kit.servers(server)
-            result = await access.call_tool(server, listed.name, performance.arguments, meta)
-            return (
-                {"text": result.value, "images": result.images} if result.images else result.value
-            )
-
-        return await call_tool(
-            run, key, name, arguments, perform, repeatable=listed.read_only, server=server
-        )
-
-    return Tool(name, listed.description, listed.parameters, use, listed.read_only)

@@ -2,17 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable
+from difflib import get_close_matches
 
 import click
 
 from shoal.actors.agent.mcp.servers import McpServers
 from shoal.actors.agent.models import local, open_model
+from shoal.actors.agent.remote.checkup import remote_trials
+from shoal.actors.agent.skills.checkup import check_skills
 from shoal.actors.agent.tools import matches
 from shoal.actors.spec.chat import Prompt, UserMessage
 from shoal.actors.spec.failure import ShoalError
-from shoal.actors.spec.team import Team
+from shoal.actors.spec.team import BUILT_IN_TOOLS, Agent, Team
 from shoal.cli.output import visible
-from shoal.skills.catalog import Catalog
+
+NEAREST = 10
 
 
 async def check_team(team: Team) -> bool:
@@ -24,7 +28,8 @@ async def check_team(team: Team) -> bool:
     trials = {
         **{f"model {name}": _try_model(team, name) for name in team.models if name in used},
         **{f"MCP server {name}": _try_server(team, servers, name) for name in team.servers},
-        "skills": _try_skills(team),
+        **remote_trials(team),
+        "skills": check_skills(team),
     }
     try:
         return all(await asyncio.gather(*(_report(what, trial) for what, trial in trials.items())))
@@ -56,19 +61,32 @@ async def _try_model(team: Team, name: str) -> str:
 
 
 async def _try_server(team: Team, servers: McpServers, name: str) -> str:
+    grants = [
+        (agent_name, grant)
+        for agent_name, agent in team.agents.items()
+        for grant in (*agent.tools, *agent.approve)
+        if grant.startswith(f"{name}.") and ":" not in grant and grant not in BUILT_IN_TOOLS
+    ]
+    readers = [it for it, agent in team.agents.items() if name in _read_from(agent)]
+    if team.servers[name].disabled:
+        if users := [*(agent for agent, _ in grants), *readers]:
+            raise ShoalError(f"it is disabled, and {users[0]} uses it. Remove one or the other.")
+        return "disabled"
     tools = [f"{name}.{tool.name}" for tool in await servers.list_tools(name)]
-    for agent_name, agent in team.agents.items():
-        for pattern in (*agent.tools, *agent.approve):
-            if pattern.startswith(f"{name}.") and not any(matches(it, [pattern]) for it in tools):
-                has = ", ".join(tools) or "no tools"
-                raise ShoalError(
-                    f"{agent_name} lists {pattern}, which matches nothing; it has {has}"
-                )
-    return f"{len(tools)} tool(s)"
+    readable = 0
+    if readers or not tools:
+        readable = len(await servers.list_resources(name)) + len(await servers.list_prompts(name))
+    if not tools and (grants or not readable):
+        raise ShoalError(
+            "it answers, but has no tools. Check its `args` and `env`, and what its key may use."
+            + servers.stderr_of(name)
+        )
+    for agent, grant in grants:
+        if not any(matches(tool, [grant]) for tool in tools):
+            nearest = ", ".join(get_close_matches(grant, tools, NEAREST, cutoff=0))
+            raise ShoalError(f"{agent} lists {grant}, which matches nothing. Nearest: {nearest}.")
+    return f"{len(tools)} tool(s)" + (f", {readable} to read" if readable else "")
 
 
-async def _try_skills(team: Team) -> str:
-    catalog = Catalog.scan([team.folder / folder for folder in team.skills])
-    if catalog.problems:
-        raise ShoalError("\n      ".join(map(str, catalog.problems)))
-    return f"{len(catalog.skills)} available"
+def _read_from(agent: Agent) -> list[str]:
+    return [grant.partition(".")[0] for grant in agent.reads]

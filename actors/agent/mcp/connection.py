@@ -64,6 +64,10 @@ class Connection:
     def has_ended(self) -> bool:
         return self._ended.is_set()
 
+    @property
+    def tools_changed(self) -> bool:
+        return self._tools_expire == 0
+
     async def is_usable(self) -> bool:
         """Waits for the start. After a timeout, tells one slow call from a hung server."""
         await self._settled.wait()

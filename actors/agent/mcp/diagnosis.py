@@ -67,11 +67,13 @@ class Diagnosis:
         return self.error(reason, cause, reply)
 
     def error(self, reason: str, cause: Cause, reply: HttpReply | None = None) -> ShoalError:
-        message = f"MCP server '{self._name}' {self.scrub(reason)}"
-        if tail := self.scrub(self.stderr.decode(errors="replace")).strip()[-STDERR_CHARS:]:
-            message += f"\nIts stderr ends with:\n{tail}"
+        message = f"MCP server '{self._name}' {self.scrub(reason)}{self.last_words()}"
         wait = float(reply.retry_after) if reply and reply.retry_after.isdecimal() else None
         return ShoalError(message, cause, wait)
+
+    def last_words(self) -> str:
+        tail = self.scrub(self.stderr.decode(errors="replace")).strip()[-STDERR_CHARS:]
+        return tail and f"\nIts stderr ends with:\n{tail}"
 
     def _why_not_started(self, error: BaseException, status: int | None) -> str:
         other = "http" if self._spec.type == "sse" else "sse"

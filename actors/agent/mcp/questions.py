@@ -124,4 +124,8 @@ def _ask_to_start_again(tool: McpTool, rounds: list[_Round]) -> InputRequired:
         "schema": {"type": "object", "properties": {}},
     }
     state = _State(keys=[_AGAIN], asked=_AGAIN, earlier=rounds)
-    return {"requests": {_AGAIN: request}, "state": state.model_dump(mode="json")}
+    return {
+        "requests": {_AGAIN: request},
+        "state": state.model_dump(mode="json"),
+        "starts_again": True,
+    }

@@ -2,8 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
+
+from mcp_types import RequestParamsMeta
 
 from shoal.actors.agent.mcp import content
 from shoal.actors.agent.mcp.connection import Connection
@@ -60,9 +64,10 @@ class McpServers:
             text = content.result_of(outcome.content).value or outcome.structured_content
             raise ShoalError(connection.diagnosis.scrub(as_text(text or f"{tool} failed.")))
         try:
-            return content.result_of(outcome.content, outcome.structured_content)
+            result = content.result_of(outcome.content, outcome.structured_content)
         except ShoalError as error:
             raise ShoalError(f"{tool} ran, but its result is lost. {error}") from None
+        return replace(result, tools_changed=connection.tools_changed)
 
     async def list_resources(self, server: str) -> list[McpResource]:
         """Resources, then templates of resources."""
@@ -78,10 +83,14 @@ class McpServers:
             for item in page.resource_templates
         ]
 
-    async def read_resource(self, server: str, uri: str) -> McpResult:
+    async def read_resource(
+        self, server: str, uri: str, meta: dict[str, Json] | None = None
+    ) -> McpResult:
         connection = await self._connect(server)
         read = await connection.request(
-            lambda _: connection.client.session.read_resource(uri, allow_input_required=True)
+            lambda _: connection.client.session.read_resource(
+                uri, meta=cast(RequestParamsMeta | None, meta), allow_input_required=True
+            )
         )
         return content.result_of(without_questions(read).contents)
 
@@ -91,13 +100,19 @@ class McpServers:
         return [content.prompt_of(prompt) for page in pages for prompt in page.prompts]
 
     async def get_prompt(
-        self, server: str, name: str, arguments: dict[str, Json] | None = None
+        self,
+        server: str,
+        name: str,
+        arguments: dict[str, Json] | None = None,
+        meta: dict[str, Json] | None = None,
     ) -> McpResult:
         """Its value is a list of messages, each with a `role` and a `text`."""
         texts = {key: as_text(value) for key, value in plain(arguments or {}).items()}
         connection = await self._connect(server)
         prompt = await connection.request(
-            lambda _: connection.client.session.get_prompt(name, texts, allow_input_required=True)
+            lambda _: connection.client.session.get_prompt(
+                name, texts, meta=cast(RequestParamsMeta | None, meta), allow_input_required=True
+            )
         )
         messages = without_questions(prompt).messages
         parts = [(message.role, content.result_of([message.content])) for message in messages]
@@ -105,6 +120,10 @@ class McpServers:
             [{"role": role, "text": part.value} for role, part in parts],
             [image for _, part in parts for image in part.images],
         )
+
+    def stderr_of(self, server: str) -> str:
+        """The end of a connected server's stderr, to follow a message."""
+        return self._connections[server].diagnosis.last_words()
 
     async def close(self) -> None:
         self._is_closed = True

@@ -44,6 +44,8 @@ class InputRequest(TypedDict):
 class InputRequired(TypedDict):
     requests: dict[str, InputRequest]
     state: Json
+    starts_again: NotRequired[bool]
+    """The request is not the server's: it asks leave to repeat a call that the server forgot."""
 
 
 class InputResponse(TypedDict):
@@ -64,3 +66,5 @@ class McpResult:
     images: list[Image] = field(default_factory=list)
     input_required: InputRequired | None = None
     """If set, the call is not finished: make it again with `Answers`."""
+    tools_changed: bool = False
+    """The server has announced a change since its tools were last listed."""
