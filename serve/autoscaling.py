@@ -1,55 +1,42 @@
 """Replicas follow their agent's runnable backlog. Serve's own policy sees only open requests."""
 
-import asyncio
-import contextlib
-import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import ray
-from ray.exceptions import RayError
 from ray.serve.config import AutoscalingConfig, AutoscalingContext, AutoscalingPolicy
 
-from shoal.actors.spec.placement import Replicas
-from shoal.serve.site import RaySite
+from shoal.serve.demand import Demand
 
-POLL_S = 0.25
-IDLE_BEFORE_SHRINKING_S = 30
+if TYPE_CHECKING:
+    from shoal.serve.site import RaySite
+
+STEADY_S = 0.5
+"""A backlog that clears sooner than this is gone before a new replica could help."""
+BUILT_IN_IDLE_S = 600
 
 
-def autoscaling_for(site: RaySite, agent: str, replicas: Replicas) -> dict[str, Any]:
+def autoscaling_for(site: "RaySite", agent: str) -> dict[str, Any]:
     """Options for the agent's deployment."""
+    replicas = site.team.staff[agent].replicas
     if replicas.min == replicas.most:
         return {"num_replicas": replicas.min}
-    settings = {"namespace": site.namespace, "agent": agent, "slots": replicas.slots}
+    settings = {"namespace": site.namespace, "agent": agent}
     config = AutoscalingConfig(
         min_replicas=replicas.min,
         max_replicas=replicas.most,
-        upscale_delay_s=0,
-        downscale_delay_s=IDLE_BEFORE_SHRINKING_S,
+        upscale_delay_s=STEADY_S,
+        downscale_delay_s=replicas.idle if agent in site.team.agents else BUILT_IN_IDLE_S,
         policy=AutoscalingPolicy(policy_function=FollowBacklog, policy_kwargs=settings),
     )
     return {"autoscaling_config": config}
 
 
 class FollowBacklog:
-    """Runs inside Serve's controller, which it must never block."""
+    """Runs in Serve's controller, which gets a copy of this module for each deployment."""
 
-    def __init__(self, namespace: str, agent: str, slots: int) -> None:
-        self._namespace = namespace
+    def __init__(self, namespace: str, agent: str) -> None:
+        self._demand = Demand.of(namespace)
         self._agent = agent
-        self._slots = slots
-        self._supervisor: Any = None
-        self._wanted: int | None = None
-        self._poll: asyncio.Task[None] | None = None
 
     def __call__(self, context: AutoscalingContext) -> tuple[int, dict[str, Any]]:
-        if self._poll is None or self._poll.done():
-            self._poll = asyncio.create_task(self._look())
-        return context.target_num_replicas if self._wanted is None else self._wanted, {}
-
-    async def _look(self) -> None:
-        with contextlib.suppress(RayError, ValueError):  # the supervisor is away; keep the count
-            self._supervisor = self._supervisor or ray.get_actor("supervisor", self._namespace)
-            load = (await self._supervisor.load.remote())[self._agent]
-            self._wanted = math.ceil((load.running + load.backlog) / self._slots)
-        await asyncio.sleep(POLL_S)
+        wanted = self._demand.wanted(self._agent)
+        return context.target_num_replicas if wanted is None else wanted, {}

@@ -3,50 +3,84 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shoal.actors.agent.models import local
+from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.database import open_database
+from shoal.serve.capacity import check_fit
 from shoal.serve.embedded_ray import embedded_ray
-from shoal.serve.ports import listen
+from shoal.serve.ports import listen, url_of
 from shoal.serve.state_folder import StateFolder
 
-STOP_GRACE_S = 15
-"""How long a stop waits for side effects in flight, whose outcome would otherwise be unknown."""
+if TYPE_CHECKING:
+    from shoal.serve.site import RaySite
 
 
-@contextlib.contextmanager
-def serving(
-    team: Team, state: StateFolder, host: str = "127.0.0.1", port: int = 0
-) -> Iterator[str]:
-    """Gives the team's URL. The caller owns `state`."""
-    open_database(state.store).close()  # a store that cannot be used is reported before Ray starts
+@dataclass
+class Laptop:
+    state: StateFolder
+    host: str
+    port: int
+    url: str
+    no_auth: bool
+    site: "RaySite | None" = None
+
+    def serve(self, team: Team, variables: dict[str, str] | None = None) -> None:
+        """Starts the team, or puts it in place of the one that is being served."""
+        from ray import serve
+
+        from shoal.actors.supervisor.actor import SupervisorActor
+        from shoal.serve import application
+        from shoal.serve.site import RaySite
+
+        check_fit(team, application.nodes())
+        if before := self.site:
+            if before.team.name != team.name:
+                raise ShoalError("A new `name` takes a restart.", Cause.INVALID)
+            application.make_way(before, team)
+        environment = (variables or {}) | {"HOME": str(Path.home())}
+        site = self.site = RaySite(team, environment, self.state.log)
+        site.start(SupervisorActor, "supervisor", site, self.state.store, before is not None)
+        application.warm_up(site)
+        serve.start(proxy_location="Disabled")
+        door = self.state.token() or "", self.host, self.port, self.no_auth
+        application.deploy(application.listening_application(site, *door), team.name)
+
+
+def prepare(team: Team) -> None:
+    """Whatever can go wrong without Ray is reported before Ray starts."""
     for spec in team.needed_models():
         if spec.provider == "local":
             local.prepare(spec, team.folder)
         else:
             spec.find_key()
-    with listen(host, port) as probe:
+    if team.http.tls:
+        team.http.tls.context(team.folder)
+
+
+@contextlib.contextmanager
+def serving(
+    team: Team, state: StateFolder, host: str = "127.0.0.1", port: int = 0, no_auth: bool = False
+) -> Iterator[Laptop]:
+    """The caller owns `state`."""
+    open_database(state.store).close()
+    prepare(team)
+    with listen(host, port, patience_s=0) as probe:
         port = probe.getsockname()[1]
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-    state.announce(url)
+    laptop = Laptop(state, host, port, url_of(reachable, port, bool(team.http.tls)), no_auth)
+    state.announce(laptop.url)
     with embedded_ray():
-        import ray
-        from ray import serve
-
-        from shoal.serve.application import build_application, deploy, start_supervisor, warm_up
-        from shoal.serve.site import RaySite
+        from shoal.serve.application import wind_down
 
         logging.getLogger("ray.serve").addFilter(lambda record: False)
-        site = RaySite(team, {"HOME": str(Path.home())}, state.log)
-        supervisor = start_supervisor(site, state.store)
         try:
-            warm_up(site)
-            serve.start(proxy_location="Disabled")
-            deploy(build_application(site, state.token() or "", host, port), team.name)
-            yield url
+            laptop.serve(team)
+            yield laptop
         finally:
-            with contextlib.suppress(ray.exceptions.RayError):
-                ray.get(supervisor.wind_down.remote(), timeout=STOP_GRACE_S)
+            if laptop.site:
+                wind_down(laptop.site)

@@ -15,6 +15,11 @@ from shoal.actors.spec.values import digest
 from shoal.serve.site import RaySite
 
 
+def host_name(spec: ModelSpec) -> str:
+    """The same across updates of the team, which so need not load the model again."""
+    return f"model-{digest([spec.use, spec.context_tokens])}"
+
+
 class ModelHost:
     """A Ray actor."""
 
@@ -35,7 +40,7 @@ class ModelHost:
 class SharedModel:
     def __init__(self, site: RaySite, spec: ModelSpec) -> None:
         self._spec = spec
-        self.host = site.shared(ModelHost, f"model-{digest([spec.use, spec.context_tokens])}", spec)
+        self.host = site.start(ModelHost, host_name(spec), site, spec)
         self._client: Model | None = None
         self._endpoint: tuple[str, str] | None = None
         self._suspect = True

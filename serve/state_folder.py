@@ -75,17 +75,17 @@ class StateFolder:
         self._write("server.json", Server(pid=os.getpid(), url=url).model_dump_json())
 
     @contextmanager
-    def owned(self) -> Iterator[None]:
+    def owned(self, patience_s: float = 0, token: str | None = None) -> Iterator[None]:
         """Holds the folder against other processes, which get `StateInUse`."""
-        lock = FileLock(self.path / "lock", timeout=0, thread_local=False)
+        lock = FileLock(self.path / "lock", timeout=patience_s, thread_local=False)
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
             (self.path / "server.json").unlink(missing_ok=True)
             if not (self.path / ".gitignore").exists() and self.path.name == STATE_FOLDER:
                 self._write(".gitignore", "*\n")
-            if not self.token():
-                self._write("token", secrets.token_urlsafe(32))
+            if token or not self.token():
+                self._write("token", token or secrets.token_urlsafe(32))
             self.database.touch(mode=0o600)
         except Timeout:
             server = self.server()

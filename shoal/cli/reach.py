@@ -76,8 +76,9 @@ def _serve(place: Place, state: StateFolder, action: Action[T]) -> T:
 
     team = _load(place)
     say(f"Starting {team.name} on Ray...")
-    with serving(team, state) as url:
-        return _act(action, url, state.token())
+    private = team.model_copy(update={"http": team.http.model_copy(update={"tls": None})})
+    with serving(private, state) as laptop:
+        return _act(action, laptop.url, state.token())
 
 
 def _open_store(place: Place, state: StateFolder, action: Action[T]) -> T:

@@ -1,7 +1,6 @@
 """Commands that take a team."""
 
 import sys
-import threading
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,8 @@ from shoal.cli.options import Place
 
 if TYPE_CHECKING:
     from shoal.client import Client
+
+address = click.option("--address", help="A Ray cluster: auto, HEAD:6379 or ray://HEAD:10001.")
 
 
 @click.command()
@@ -50,6 +51,7 @@ def check(team: Path, model: str | None) -> None:
 @options.request
 @options.model
 @options.state
+@address
 @options.out
 @options.as_json
 def run(
@@ -57,6 +59,7 @@ def run(
     text: str,
     model: str | None,
     state: Path | None,
+    address: str | None,
     out: Path | None,
     as_json: bool,
     **request: Any,
@@ -64,14 +67,16 @@ def run(
     """Run one job, with live progress."""
     from shoal.cli.commands.jobs import finish
     from shoal.cli.reach import reach
+    from shoal.cli.serving import visiting
 
-    place, message_id = Place(team, state, model=model), uuid.uuid4().hex
+    message_id = uuid.uuid4().hex
 
     async def submit(client: "Client") -> str:
         return (await client.submit(text, message_id=message_id, **request)).id
 
-    # On disk first, so that a wrong name or input is refused before Ray starts.
-    finish(place, reach(place, submit), as_json=as_json, out=out)
+    with visiting(Place(team, state, model=model), address) as place:
+        # On disk first, so that a wrong name or input is refused before Ray starts.
+        finish(place, reach(place, submit), as_json=as_json, out=out)
 
 
 @click.command()
@@ -81,17 +86,13 @@ def run(
 @options.model
 @options.state
 @click.option("--store", help="A postgresql:// URL, in place of SQLite.  [env: SHOAL_STORE]")
+@address
+@click.option("--reload", is_flag=True, help="Update the team at each edit, losing no job.")
+@click.option("--no-auth", is_flag=True, help="Ask for no token. Only on a loopback host.")
 def serve(
-    team: Path, host: str, port: int, model: str | None, state: Path | None, store: str | None
+    team: Path, model: str | None, state: Path | None, address: str | None, **choices: Any
 ) -> None:
     """Serve a team until stopped, and resume its unfinished jobs."""
-    from shoal.actors.spec.loading import load_team
-    from shoal.cli.output import say
-    from shoal.serve.laptop import serving
-    from shoal.serve.state_folder import StateFolder
+    from shoal.cli.serving import Serving
 
-    loaded, folder = load_team(team, model=model), StateFolder.of(team, state, store)
-    with folder.owned(), serving(loaded, folder, host, port) as url:
-        say(f"Serving {loaded.name} at {url}")
-        say(f"The token is SHOAL_TOKEN if that is set, or else in {folder.path / 'token'}")
-        threading.Event().wait()
+    Serving(Place(team, state, model=model), **choices).until_stopped(address)

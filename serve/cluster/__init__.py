@@ -1,0 +1,1 @@
+"""Serving a team on a Ray cluster that is already running."""
