@@ -3,10 +3,11 @@
 import difflib
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from shoal.skills import git
 from shoal.skills.errors import SkillError
 from shoal.skills.skill import MAX_NAME_CHARS, Skill, is_content
 
@@ -21,7 +22,8 @@ _SKILL_FILES = ("SKILL.md", "skill.md", "Skill.md", "SKILL.MD")
 
 @dataclass(frozen=True)
 class Problem:
-    path: Path
+    path: Path | str
+    """A file, a folder or a URL."""
     cause: str
 
     def __str__(self) -> str:
@@ -30,6 +32,8 @@ class Problem:
 
 class Catalog:
     def __init__(self, skills: Iterable[Skill], problems: Iterable[Problem] = ()) -> None:
+        self.checkouts: dict[str, git.Checkout] = {}
+        """By URL, without its credentials."""
         self.skills = tuple(skills)
         self.problems = tuple(problems)
         self._named: dict[str, list[Skill]] = {}
@@ -38,14 +42,34 @@ class Catalog:
                 self._named.setdefault(name, []).append(skill)
 
     @classmethod
-    def scan(cls, folders: Sequence[Path]) -> "Catalog":
+    def of(
+        cls, sources: Sequence[str], base: Path, name: str | None = None, *, refresh: bool = False
+    ) -> "Catalog":
+        """From git URLs, and folders relative to `base`, whose own namespace is `name`."""
+        folders, checkouts, unfetched = [], {}, []
+        for source in sources:
+            if not git.is_url(source):
+                folders.append(base / Path(source).expanduser())
+                continue
+            shown = git.without_credentials(source)
+            try:
+                checkouts[shown] = git.checkout(source, refresh=refresh)
+                folders.append(checkouts[shown].folder)
+            except SkillError as error:
+                unfetched.append(Problem(shown, str(error)))
+        catalog = cls.scan(folders, {base.resolve(): name} if name else {})
+        catalog.checkouts, catalog.problems = checkouts, (*unfetched, *catalog.problems)
+        return catalog
+
+    @classmethod
+    def scan(cls, folders: Sequence[Path], names: Mapping[Path, str] = {}) -> "Catalog":
         """Loads every skill under the folders, and the library. What fails is in `problems`."""
         problems: list[Problem] = []
         found = (file for folder in (*folders, LIBRARY) for file in _find(folder, problems))
         skills = []
         for file in dict.fromkeys(found):
             try:
-                skills.append(Skill.load(file, _namespace(file.parent)))
+                skills.append(Skill.load(file, _namespace(file.parent, names)))
             except SkillError as error:
                 problems.append(Problem(file, str(error)))
         return cls(_told_apart(skills), problems)
@@ -61,13 +85,23 @@ class Catalog:
             raise SkillError(f"several skills are named {name!r}; use one of {choices}")
         return (own or named)[0]
 
+    def url_of(self, skill: Skill) -> str | None:
+        inside = (url for url, it in self.checkouts.items() if skill.file.is_relative_to(it.folder))
+        return next(inside, None)
+
+    def origin(self, skill: Skill) -> str:
+        """Where a skill came from, for its history."""
+        url = self.url_of(skill)
+        return f"{url} at {self.checkouts[url].commit}" if url else f"folder {skill.folder.name}"
+
     def _unknown(self, name: str) -> str:
         for problem in self.problems:
-            if problem.path.parent.name == name:
+            if Path(problem.path).parent.name == name:
                 return f"skill {name!r} did not load: {problem}"
         close = difflib.get_close_matches(name, self._named)
         hint = f"; did you mean {' or '.join(close)}?" if close else ""
-        return f"no skill is named {name!r}{hint}"
+        unfetched = "".join(f"; {it}" for it in self.problems if isinstance(it.path, str))
+        return f"no skill is named {name!r}{unfetched}{hint}"
 
 
 def _find(root: Path, problems: list[Problem]) -> Iterator[Path]:
@@ -102,11 +136,11 @@ def _target(entry: os.DirEntry[str]) -> str:
     return os.path.realpath(entry) if entry.is_symlink() else entry.path
 
 
-def _namespace(folder: Path) -> str:
+def _namespace(folder: Path, names: Mapping[Path, str]) -> str:
     """Names the collection that a skill is in: `acme` for acme/pdf and for acme/skills/pdf."""
     if folder.parent == LIBRARY:
         return BUNDLED
-    above = (part.lstrip("./") for part in reversed(folder.parent.parts))
+    above = (names.get(it, it.name).lstrip(".") for it in folder.parents)
     return next((part for part in above if part not in ("", "skills", BUNDLED)), "local")
 
 

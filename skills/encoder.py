@@ -1,16 +1,14 @@
 """Turns text into unit vectors, with a small multilingual BERT run on numpy."""
 
-import os
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
+from shoal.skills.cache import cache_folder
 from shoal.skills.errors import SkillError
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -21,10 +19,6 @@ BATCH_TOKENS = 512
 Floats = NDArray[np.float32]
 
 _WORDS = "embeddings.word_embeddings.weight"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SHOAL_CACHE") or user_cache_path("shoal")).expanduser().absolute()
 
 
 def encode(texts: Sequence[str]) -> Floats:

@@ -37,6 +37,16 @@ def parse(frontmatter: str) -> dict[str, Any]:
     return _field_by_field(frontmatter)
 
 
+def description(fields: dict[str, Any]) -> str:
+    if not (text := one_line(fields.get("description"))):
+        raise SkillError("no description: add one that says when to use the skill")
+    return text
+
+
+def one_line(value: object) -> str:
+    return " ".join(value.split()) if isinstance(value, str) else ""
+
+
 def _field_by_field(frontmatter: str) -> dict[str, Any]:
     """Takes as plain text each value that YAML misreads, most often for a colon in it."""
     _, *parts = _FIELD.split(frontmatter)
@@ -55,14 +65,14 @@ def _plain(written: str) -> str:
 
 def _mapping(source: str) -> dict[str, Any] | None:
     try:
-        _check_bounds(source)
+        check_bounds(source, "the frontmatter")
         value = yaml.load(source, yaml.CBaseLoader)
     except yaml.YAMLError:
         return None
     return value if isinstance(value, dict) else None
 
 
-def _check_bounds(source: str) -> None:
+def check_bounds(source: str, what: str) -> None:
     """Looks at the flat stream of events, before anything recurses into the document."""
     depth = aliases = 0
     for event in yaml.parse(source, yaml.CBaseLoader):
@@ -70,6 +80,6 @@ def _check_bounds(source: str) -> None:
         depth -= isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
         if depth > MAX_NESTING:
-            raise SkillError(f"the frontmatter is nested more than {MAX_NESTING} deep")
+            raise SkillError(f"{what} is nested more than {MAX_NESTING} deep")
         if aliases > MAX_ALIASES:
-            raise SkillError(f"the frontmatter has more than {MAX_ALIASES} YAML aliases")
+            raise SkillError(f"{what} has more than {MAX_ALIASES} YAML aliases")

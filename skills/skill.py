@@ -1,6 +1,5 @@
 """One skill, disclosed in three stages: its description, its body, its files."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shoal.skills import frontmatter
+from shoal.skills.bundle import ENTRY, MAX_BUNDLE_BYTES, Bundle
 from shoal.skills.errors import SkillError
 
 MAX_FILE_BYTES = 2_000_000
@@ -42,10 +42,8 @@ class Skill:
     def load(cls, file: Path, namespace: str) -> "Skill":
         header, _ = frontmatter.split(_text(file.parent, file.name))
         fields = frontmatter.parse(header)
-        description = _one_line(fields.get("description"))
-        if not description:
-            raise SkillError("no description: add one that says when to use the skill")
-        name = _one_line(fields.get("name")) or file.parent.name
+        description = frontmatter.description(fields)
+        name = frontmatter.one_line(fields.get("name")) or file.parent.name
         if len(name) > MAX_NAME_CHARS:
             raise SkillError(f"the name is longer than {MAX_NAME_CHARS} characters")
         tools = _tools(fields.get("allowed-tools"))
@@ -79,23 +77,24 @@ class Skill:
         """The text of one of its files. No path or link leads out of the folder."""
         return _text(self.folder, path)
 
-    def version(self) -> str:
-        """A digest of every file's path and bytes, the same wherever the folder lies."""
-        digest = hashlib.sha256()
+    def bundle(self) -> Bundle:
+        """The skill as its folder holds it now."""
+        contents, room = {}, MAX_BUNDLE_BYTES
         for path in (self.file.name, *self.files()):
-            with _reading(path), _locate(self.folder, path).open("rb") as content:
-                digest.update(os.fsencode(path) + b"\0")
-                digest.update(hashlib.file_digest(content, "sha256").digest())
-        return digest.hexdigest()[:16]
+            with _reading(path), _locate(self.folder, path).open("rb") as file:
+                content = contents[ENTRY if path == self.file.name else path] = file.read(room + 1)
+            if (room := room - len(content)) < 0:
+                break
+        return Bundle(contents).checked()
 
-
-def _one_line(value: object) -> str:
-    return " ".join(value.split()) if isinstance(value, str) else ""
+    def version(self) -> str:
+        """The same wherever the folder lies."""
+        return self.bundle().version
 
 
 def _tools(value: object) -> tuple[str, ...]:
     entries = value if isinstance(value, list) else [value]
-    return tuple(tool for entry in entries for tool in _TOOL.findall(_one_line(entry)))
+    return tuple(tool for entry in entries for tool in _TOOL.findall(frontmatter.one_line(entry)))
 
 
 def _belongs(file: Path, folder: Path) -> bool:

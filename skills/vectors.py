@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from shoal.skills.encoder import REVISION, Floats, cache_folder, encode
+from shoal.skills.cache import cache_folder
+from shoal.skills.encoder import REVISION, Floats, encode
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from shoal.actors.spec import templates
+from shoal.actors.spec import peers, templates
 from shoal.actors.spec.failure import ShoalError
 from shoal.actors.spec.functions import is_function, load_function
 from shoal.actors.spec.plan import Plan, Step
 from shoal.actors.spec.schemas import schema_mistake
+from shoal.actors.spec.skills import LESSON, RUN_SCRIPT, catalog_of, is_pattern
 from shoal.actors.spec.team import BUILT_IN_TOOLS, Agent, Team
-from shoal.skills.catalog import Catalog
 from shoal.skills.errors import SkillError
 
 KeyPath = tuple[str | int, ...]
@@ -64,6 +64,7 @@ def team_problems(team: Team) -> Iterator[Problem]:
     yield from _workflow_problems(team, offerings)
     yield from _schema_problems(team)
     yield from _skill_problems(team)
+    yield from _peer_problems(team)
     yield from _refer(("planning", "model"), "model", team.planning.model, team.models)
     for section, members in (("agents", team.agents), ("workflows", team.workflows)):
         for name, offering in members.items():
@@ -116,6 +117,7 @@ def _template_mistakes(key: str, source: str, step: Step, plan: Plan) -> Iterato
 def _agent_problems(agent: Agent, team: Team, offerings: Collection[str]) -> Iterator[Problem]:
     yield from _refer(("model",), "model", agent.model, team.models)
     yield from _refer(("fallback",), "agent", agent.fallback, team.agents)
+    yield from _remote_problems(agent)
     for index, delegate in enumerate(agent.delegates):
         yield from _refer(("delegates", index), "agent", delegate, offerings)
     if agent.run is not None:
@@ -126,7 +128,16 @@ def _agent_problems(agent: Agent, team: Team, offerings: Collection[str]) -> Ite
     for index, tool in enumerate(agent.tools):
         if ":" in tool:
             yield from _importable(("tools", index), tool, team.folder)
-        elif tool in team.servers:
+        elif server := _ambiguous_server(tool, team):
+            yield Problem(
+                ("tools", index),
+                f"'{tool}' could mean the MCP server '{server}' or the built-in {server} tools;"
+                " rename the server, or list its tools by name",
+            )
+        elif tool == LESSON and tool not in team.servers:
+            if not agent.skills:
+                yield Problem(("tools", index), f"'{LESSON}' is for an agent that has `skills`")
+        elif tool in team.servers and tool not in BUILT_IN_TOOLS:
             yield Problem(("tools", index), f"'{tool}' is a server; write '{tool}.*' for its tools")
         elif any(fnmatchcase(name, tool) for name in BUILT_IN_TOOLS):
             continue
@@ -136,8 +147,9 @@ def _agent_problems(agent: Agent, team: Team, offerings: Collection[str]) -> Ite
             yield Problem(
                 ("tools", index), unknown("MCP server", tool.partition(".")[0], team.servers)
             )
+    approvable = [*agent.tools, *([RUN_SCRIPT] if agent.skills else [])]
     for index, pattern in enumerate(agent.approve):
-        if not any(_overlap(pattern, tool) for tool in agent.tools):
+        if not any(_overlap(pattern, tool) for tool in approvable):
             yield Problem(
                 ("approve", index),
                 f"it matches none of the agent's `tools`: {unknown('tool', pattern, agent.tools)}",
@@ -203,14 +215,68 @@ def _schema_problems(team: Team) -> Iterator[Problem]:
 
 
 def _skill_problems(team: Team) -> Iterator[Problem]:
-    listed = [(name, *at) for name, agent in team.agents.items() for at in enumerate(agent.skills)]
-    if listed:
-        catalog = Catalog.scan([team.folder / folder for folder in team.skills])
-        for agent, index, skill in listed:
-            try:
-                catalog.get(skill)
-            except SkillError as error:
-                yield Problem(("agents", agent, "skills", index), str(error))
+    listed = [
+        (name, index, skill)
+        for name, agent in team.agents.items()
+        for index, skill in enumerate(agent.skills)
+        if not is_pattern(skill)
+    ]
+    if not listed:
+        return
+    catalog = catalog_of(team)
+    namespaces = {skill.namespace for skill in catalog.skills}
+    for agent, index, skill in listed:
+        if "/" in skill and skill.rpartition("/")[0] not in namespaces:
+            continue  # `shoal skills add` can give it, and only the store knows
+        try:
+            catalog.get(skill).bundle()
+        except SkillError as error:
+            yield Problem(("agents", agent, "skills", index), str(error))
+
+
+def _remote_problems(agent: Agent) -> Iterator[Problem]:
+    if agent.url is None:
+        if agent.token is not None:
+            yield Problem(("token",), "`token` is for an agent with a `url`")
+    elif agent.run is not None:
+        yield Problem(("url",), "an agent has `url` or `run`, not both")
+    elif mistake := peers.url_mistake(agent.url):
+        yield Problem(("url",), mistake)
+
+
+def _peer_problems(team: Team) -> Iterator[Problem]:
+    if peers.REGISTRY in team.peers:
+        yield Problem(("peers", peers.REGISTRY), "the name is taken by the registry")
+    known = [*team.peers, peers.REGISTRY]
+    for path, name in _agents_named(team):
+        if name and "/" in name:
+            if not peers.is_outside_name(name):
+                yield Problem(path, f"'{name}' is no agent's name; write it as peer/agent")
+            elif (peer := name.partition("/")[0]) not in known:
+                yield Problem(path, unknown("peer", peer, known))
+
+
+def _agents_named(team: Team) -> Iterator[tuple[KeyPath, str | None]]:
+    for name, agent in team.agents.items():
+        yield ("agents", name, "fallback"), agent.fallback
+        for index, delegate in enumerate(agent.delegates):
+            yield ("agents", name, "delegates", index), delegate
+    for name, workflow in team.workflows.items():
+        for label, step in workflow.steps.items():
+            at = "workflows", name, "steps", label
+            yield (*at, "agent"), step.agent
+            yield (*at, "on_failure"), step.on_failure
+            yield (*at, "review"), step.review.by if step.review else None
+            if step.compete:
+                yield (*at, "compete", "judge"), step.compete.judge
+                for index, rival in enumerate(step.compete.against):
+                    yield (*at, "compete", "against", index), rival
+
+
+def _ambiguous_server(grant: str, team: Team) -> str | None:
+    """An MCP server named like a group of built-in tools, both of which the grant would reach."""
+    groups = (name.partition(".") for name in BUILT_IN_TOOLS if fnmatchcase(name, grant))
+    return next((group for group, dot, _ in groups if dot and group in team.servers), None)
 
 
 def _fallback_loops(section: str, fallbacks: Mapping[str, str | None]) -> Iterator[Problem]:

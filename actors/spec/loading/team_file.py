@@ -58,6 +58,11 @@ def team_variables(path: Path) -> list[str]:
     return sorted(file.variables_under(()))
 
 
+def team_name(path: Path) -> str:
+    """The team's name, even if the variables that the team names are not set."""
+    return str(_TeamFile(path).values()["name"])
+
+
 class _TeamFile:
     def __init__(self, path: Path) -> None:
         self.path = _find(path)

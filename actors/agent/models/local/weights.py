@@ -1,10 +1,10 @@
 """Finds the GGUF file that a model names, building the default one on first use."""
 
-import os
 from pathlib import Path
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.models import ModelSpec
+from shoal.skills.cache import cache_folder
 
 DEFAULT_FILE = "SmolLM3-3B-Q4_0.gguf"
 
@@ -13,18 +13,12 @@ def prepare(spec: ModelSpec, folder: Path) -> Path:
     """The model's weights, ready to serve. `folder` is the team's. The first call takes minutes."""
     if spec.name:
         return _checked((folder / Path(spec.name).expanduser()).absolute())
-    weights = _cache() / "models" / DEFAULT_FILE
+    weights = cache_folder() / "models" / DEFAULT_FILE
     if not weights.exists():
         from shoal.actors.agent.models.local.build import build
 
         build(weights)
     return _checked(weights)
-
-
-def _cache() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("SHOAL_CACHE") or user_cache_path("shoal")).expanduser().absolute()
 
 
 def _checked(weights: Path) -> Path:

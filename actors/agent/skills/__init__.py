@@ -1,0 +1,1 @@
+"""The team's skills at run time: versions, search, scripts and lessons."""
