@@ -33,6 +33,10 @@ FAMILIES = {
     "server_backlog": ("gauge", "Calls that wait for the MCP server."),
     "server_calls": ("counter", "Tries of calls to the MCP server, by outcome."),
     "server_duration_seconds": ("histogram", "Length of each try."),
+    "remote_in_flight": ("gauge", "Requests that the remote agent is answering."),
+    "remote_backlog": ("gauge", "Requests that wait for the remote agent."),
+    "remote_calls": ("counter", "Tries of messages and card fetches, by outcome."),
+    "remote_duration_seconds": ("histogram", "Length of each try."),
     "tool_calls": ("counter", "Tries of tool calls, by outcome."),
     "tool_duration_seconds": ("histogram", "Length of each try."),
     "skill_loads": ("counter", "Loads of a skill."),
@@ -62,6 +66,7 @@ class _Scrape:
             self._results("workflow", "runs", workflow, workflow=name)
         self._services("model", stats.models)
         self._services("server", stats.servers)
+        self._services("remote", stats.remotes)
         for name, model in stats.models.items():
             self._usage("model", name, model)
         yield from self._families.values()

@@ -54,7 +54,7 @@ class AgentStats(Results):
 
 @dataclass
 class ServiceStats(Results):
-    """A model or an MCP server."""
+    """A model, an MCP server or a remote agent."""
 
     in_flight: int
     backlog: int
@@ -78,6 +78,8 @@ class Stats:
     workflows: dict[str, Results]
     models: dict[str, ServiceStats]
     servers: dict[str, ServiceStats]
+    remotes: dict[str, ServiceStats]
+    """The remote agents that have been called."""
     bounds: tuple[float, ...] = BOUNDS_S
 
 

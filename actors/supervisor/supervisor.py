@@ -55,8 +55,10 @@ class Supervisor:
                     self.scheduler.report(peer, message)
         decisions = self.scheduler.decide()
         files, self._commands.files = self._commands.files, []
-        if decisions.events or puts:
-            versions = self._store.commit(decisions.events, [*(it[2] for it in puts), *files], now)
+        notes, self.telemetry.records = self.telemetry.records, []
+        if decisions.events or puts or notes:
+            records = [*(it[2] for it in puts), *files, *notes]
+            versions = self._store.commit(decisions.events, records, now)
             for (peer, id, put), version in zip(puts, versions, strict=False):
                 conflict = Failure(Cause.REFUSED, f"{put.key} was changed by someone else.")
                 mail[peer].append(q.Tell(id, version, conflict if version is None else None))

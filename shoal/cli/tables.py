@@ -46,6 +46,10 @@ def print_stats(stats: Stats) -> None:
             ((name, *_service(it)) for name, it in stats.servers.items()),
         ),
         _table(
+            ("remote agent", "running", "backlog", *RESULTS),
+            ((name, *_service(it)) for name, it in stats.remotes.items()),
+        ),
+        _table(
             ("tool", "agent", *RESULTS),
             (
                 (tool, name, *_results(results))
@@ -61,7 +65,8 @@ def print_stats(stats: Stats) -> None:
     for table in tables:
         if table.row_count:
             console.print("", table)
-    for kind, members in (("agent", agents), ("model", stats.models), ("server", stats.servers)):
+    services = (("model", stats.models), ("server", stats.servers), ("remote", stats.remotes))
+    for kind, members in (("agent", agents), *services):
         for name, member in members.items():
             _print_restraints(console, f"{kind} {name}", member)
 

@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 from shoal.actors.spec.stats import LATEST, AgentStats, Breaker, ServiceStats, Stats
 from shoal.actors.spec.work import JobState
-from shoal.actors.supervisor.calls import Service
 from shoal.actors.supervisor.quotas import Throttle
 from shoal.actors.supervisor.scheduler import Scheduler
-from shoal.actors.supervisor.telemetry.tally import Meter, Tally
+from shoal.actors.supervisor.services import Service
+from shoal.actors.supervisor.telemetry.tally import REMOTE_PREFIX, Meter, Tally
 
 
 def stats_of(
@@ -17,6 +18,9 @@ def stats_of(
     """`began` says what happened at `since`."""
     team, now, calls = scheduler.team, scheduler.ledger.now, scheduler.calls
     jobs = finished + Counter(job.state for job in scheduler.jobs.values())
+    servers = {
+        name: _service(it, tally.servers[name], now, {}) for name, it in calls.servers.items()
+    }
     when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(since))
     return Stats(
         team=team.name,
@@ -38,10 +42,20 @@ def stats_of(
             )
             for name, it in calls.models.items()
         },
-        servers={
-            name: _service(it, tally.servers[name], now, {}) for name, it in calls.servers.items()
-        },
+        servers={name: servers.pop(name) for name in team.servers},
+        remotes={name.removeprefix(REMOTE_PREFIX): it for name, it in servers.items()},
     )
+
+
+def throttles_of(scheduler: Scheduler) -> Iterator[tuple[str, str, Throttle]]:
+    """Each with the kind and the name of what it guards."""
+    for name, pool in scheduler.dispatcher.pools.items():
+        yield "agent", name, pool.throttle
+    for name, model in scheduler.calls.models.items():
+        yield "model", name, model.throttle
+    for name, server in scheduler.calls.servers.items():
+        kind = "server" if name in scheduler.team.servers else "remote"
+        yield kind, name.removeprefix(REMOTE_PREFIX), server.throttle
 
 
 def _agents(scheduler: Scheduler, tally: Tally) -> dict[str, AgentStats]:
@@ -57,7 +71,7 @@ def _agents(scheduler: Scheduler, tally: Tally) -> dict[str, AgentStats]:
             quota=pool.agent.quota.model_dump(),
             breaker=_breaker(pool.throttle, scheduler.ledger.now),
             tools={tool: meter.read() for tool, meter in tally.tools[name].items()},
-            skills=dict(+tally.skills[name]),
+            skills=dict(tally.skills[name]),
         )
     return agents
 
@@ -77,4 +91,4 @@ def _service(
 def _breaker(throttle: Throttle, now: float) -> Breaker:
     if throttle.is_open(now):
         return "open"
-    return "half-open" if throttle.is_open(0) else "closed"
+    return "half-open" if throttle.tripped else "closed"

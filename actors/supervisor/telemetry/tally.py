@@ -7,11 +7,18 @@ from dataclasses import dataclass
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.chat import NO_USAGE, Usage
 from shoal.actors.spec.failure import Cause, Failure
+from shoal.actors.spec.peers import post_of
 from shoal.actors.spec.stats import BOUNDS_S, LATEST, Latency, Results, percentile
+from shoal.actors.spec.team import Team
 from shoal.actors.spec.work import Call, TaskState
 from shoal.actors.supervisor.state import Task
 
 SKILL_PREFIX = "skill:"
+REMOTE_PREFIX = "a2a "
+"""Of a call's `server`, when that is a remote agent."""
+UNKNOWN_TOOL = "(other)"
+"""A model can make up any number of names, and each would be a series in Prometheus."""
+GIVEN_UP = Failure(Cause.UNAVAILABLE, "The task went to a fallback.")
 
 
 @dataclass(slots=True)
@@ -24,10 +31,6 @@ class Try:
 
 def skill_of(call: Call) -> str | None:
     return call.name.removeprefix(SKILL_PREFIX) if call.name.startswith(SKILL_PREFIX) else None
-
-
-def lists_tools(call: Call) -> bool:
-    return call.name == f"{call.server}.*"
 
 
 class Meter:
@@ -61,7 +64,8 @@ class Meter:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, team: Team) -> None:
+        self._granted = {name for agent in team.agents.values() for name in agent.tools}
         self.agents: dict[str, Meter] = defaultdict(Meter)
         self.workflows: dict[str, Meter] = defaultdict(Meter)
         self.models: dict[str, Meter] = defaultdict(Meter)
@@ -76,6 +80,9 @@ class Tally:
         elif task.attempt and finished.state is not TaskState.SKIPPED:
             self.agents[task.post].add(seconds, finished.error)
 
+    def add_reassignment(self, task: Task, event: ev.Reassigned) -> None:
+        self.agents[post_of(event.was)].add(event.at - (task.started or event.at), GIVEN_UP)
+
     def add_call(self, task: Task, made: Try, ended: ev.Ended) -> None:
         call, seconds = made.began.call, ended.at - made.began.at
         if ended.usage:
@@ -84,9 +91,11 @@ class Tally:
                 self.workflows[workflow].usage += ended.usage
         if call.kind == "model":
             self.models[call.name].add(seconds, ended.error, ended.usage)
-        elif skill := skill_of(call):
-            self.skills[made.agent][skill] += ended.error is None
-        elif call.kind == "tool" and not lists_tools(call):
-            self.tools[made.agent][call.name].add(seconds, ended.error)
+        elif not ended.error and (skill := skill_of(call)):
+            self.skills[made.agent][skill] += 1
+        elif call.kind == "tool":
+            tools, name = self.tools[made.agent], call.name
+            exists = call.server or not ended.error or name in tools or name in self._granted
+            tools[name if exists else UNKNOWN_TOOL].add(seconds, ended.error)
         if call.server:
             self.servers[call.server].add(seconds, ended.error)

@@ -23,10 +23,17 @@ detach = click.option("--detach", is_flag=True, help="Return at once, and do not
 @click.option("--failed", is_flag=True, help="Only jobs that failed.")
 @click.option("--waiting", is_flag=True, help="Only jobs that want a person.")
 @click.option("--unsure", type=click.FloatRange(0, 1), help="Only with a confidence below this.")
+@click.option("--skill", help="Only jobs that loaded NAMESPACE/NAME[@VERSION].")
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
 @options.place
 def jobs(
-    place: Place, failed: bool, waiting: bool, unsure: float | None, limit: int, as_json: bool
+    place: Place,
+    failed: bool,
+    waiting: bool,
+    unsure: float | None,
+    skill: str | None,
+    limit: int,
+    as_json: bool,
 ) -> None:
     """List jobs, newest first."""
     from shoal.cli.output import print_json, visible
@@ -34,9 +41,15 @@ def jobs(
 
     if failed and waiting:
         raise click.UsageError("Choose one of --failed and --waiting.")
+    if skill is not None and "/" not in skill:
+        raise click.UsageError("Give the skill's full name, as `shoal skills list` shows it.")
+    called = skill and f"skill:{skill}{'' if '@' in skill else '@'}"
     state = "failed" if failed else "input-required" if waiting else None
     page = reach(
-        place, lambda client: client.jobs(state=state, confidence_below=unsure, limit=limit)
+        place,
+        lambda client: client.jobs(
+            state=state, confidence_below=unsure, called=called, limit=limit
+        ),
     )
     if as_json:
         print_json(page.jobs)
