@@ -30,7 +30,7 @@ class Postgres:
         )
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k ''"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c autovacuum=off"  # plans stay put
         self._run("pg_ctl", "start", "--wait", "--timeout=180", "--log=log", "-o", options)
 
     def crash(self):

@@ -230,6 +230,7 @@ def test_the_command_line_moves_a_store_and_restores_a_backup(tmp_path, postgres
     assert "Copied and verified 2 jobs" in store("copy", first)
     with pytest.raises(ShoalError, match="was moved"):
         Desk(str(tmp_path / file))
+    assert "was moved" in store("backup", "stale.db")
     assert "Backed up 2 jobs" in store("backup", "monday.db", "--store", first)
     assert "used already" in store("copy", first, "--from", "monday.db")
     assert "Copied and verified 2 jobs" in store("copy", second, "--from", "monday.db")

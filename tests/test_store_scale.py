@@ -1,5 +1,7 @@
 """Reads and restarts do not look through finished jobs. Work is counted, not timed."""
 
+# ruff: noqa: F811
+
 import pytest
 
 from shoal.actors.spec import queries as q
@@ -47,7 +49,7 @@ def rows_in(node):
 
 
 @pytest.mark.parametrize("analyzed", [False, True])
-def test_no_query_reads_the_history(location, monkeypatch, analyzed):  # noqa: F811
+def test_no_query_reads_the_history(location, monkeypatch, analyzed):
     with Desk(location) as desk:
         desk.start("common")
         desk.call("common", "orders.list", outcome=Outcome())
@@ -87,6 +89,8 @@ def test_no_query_reads_the_history(location, monkeypatch, analyzed):  # noqa: F
             desk.ask(q.ListJobs(before=HISTORY // 2))
             for filters in ({}, {"job": "common"}, {"agent": "porter"}, {"name": "skill:rare@1"}):
                 desk.ask(q.ListCalls(**filters, limit=10))
+            for owner in ("ann", "bob", "nobody"):
+                desk.ask(q.ListCalls(owner, limit=10))
             desk.ask(q.ListCalls("ann", "common", "clerk", "orders.list"))
             desk.ask(q.ListCalls(name="orders.list", before=HISTORY // 2, limit=10))
             for kind in (q.GetStatus, q.GetDetail, q.GetHistory):

@@ -107,6 +107,8 @@ class Commands:
 
     def _answer(self, query: q.GiveAnswer) -> None:
         job = self._job(query)
+        if query.answer.id in job.answer_ids:
+            return  # sent again after a restart
         question = questions.pick(job, query.question)
         if query.owner is not None and question.kind != "question":
             message = f"Only an operator can answer {question.id} ({question.kind})."

@@ -19,9 +19,10 @@ BATCH_BYTES = 2**20
 
 def back_up(source: Database, file: Path) -> int:
     """Writes one moment of the store as a SQLite store, and gives the number of jobs."""
-    if file.exists():
-        raise ShoalError(f"{file} exists already.", Cause.INVALID)
+    Ownership(source).visit()  # refuses a store that was moved, and so is out of date
     try:
+        if file.exists():
+            raise ShoalError(f"{file} exists already.", Cause.INVALID)
         with TemporaryDirectory(dir=file.parent, prefix=f".{file.name}.") as folder:
             draft = Path(folder, file.name).resolve()
             with closing(open_database(str(draft))) as target:

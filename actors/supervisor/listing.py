@@ -21,6 +21,7 @@ from shoal.actors.supervisor.rows import (
     escape,
     indexed,
     job_state,
+    marks,
     unescape,
 )
 
@@ -50,7 +51,7 @@ def list_jobs(database: Database, query: ListJobs) -> JobPage:
                 filters[f"{order} < ?"] = (query.before,)
             tail = f"ORDER BY {order} DESC LIMIT {query.limit + 1:d}"
             rows += _select(database, f"SELECT {order}, status FROM jobs", filters, tail)
-    page = sorted(rows, reverse=True)[: query.limit]
+    page = sorted(rows, key=lambda row: -row[0])[: query.limit]
     jobs = [STATUS.validate_json(status) for _, status in page]
     return JobPage(jobs, _next(rows, page), total if query.counted or query.by_update else None)
 
@@ -90,16 +91,24 @@ def list_calls(database: Database, query: ListCalls) -> CallPage:
         given["name"] = indexed(query.name)
     filters = _equal(given, next(iter(given), None) if query.job is None else None)
     filters |= _equal(_given(kind=query.kind, caller=query.owner), None)
+    order = "calls.number"
     if query.job is not None:
         filters["job = (SELECT number FROM jobs WHERE id = ?)"] = (escape(query.job),)
+    elif query.owner is not None and _tally(database, _given(caller=query.owner)) <= FEW_JOBS:
+        owned = database.query("SELECT number FROM jobs WHERE caller = ?", escape(query.owner))
+        if not owned:
+            return CallPage([], None)
+        filters = _equal(given | _given(kind=query.kind), None)
+        filters[f"job IN ({marks(owned)})"] = tuple(number for (number,) in owned)
+        order = "calls.number + 0"
     if query.before is not None:
-        filters["calls.number < ?"] = (query.before,)
+        filters[f"{order} < ?"] = (query.before,)
     rows = _select(
         database,
         "SELECT calls.number, job, seq, id, agent, caller"
         " FROM calls CROSS JOIN jobs",  # in SQLite, CROSS keeps the tables in this order
         {"jobs.number = job + 0": (), **filters},
-        f"ORDER BY calls.number DESC LIMIT {query.limit + 1:d}",
+        f"ORDER BY {order} DESC LIMIT {query.limit + 1:d}",
     )
     page = rows[: query.limit]
     calls: dict[int, CallRecord] = {}

@@ -79,6 +79,8 @@ class Reader:
                 return [q.Tell(message.id, self._result(message.query))]
         except ShoalError as error:
             refusal = error
+        except Exception:
+            log.exception("A %s could not be answered", type(message).__name__)
         return [q.Tell(message.id, error=refusal.failure)] if isinstance(message, q.Ask) else []
 
     def _result(self, query: q.Query[Json]) -> Json:

@@ -40,17 +40,16 @@ class Ownership:
         """Gives the last tenure once it is over or has fallen silent. A live one is an error."""
         self._check_team(team)
         sql = "SELECT tenure, host, beats FROM shoal LEFT JOIN tenures ON id = tenure"
-        tenure: str | None
-        tenure, _, beats = first = self._db.query(sql)[0]
-        for _ in range(0 if beats is None else SILENT_BEATS):
+        first = self._db.query(sql)[0]
+        tenure: str | None = first[0]
+        for _ in range(0 if first[2] is None else SILENT_BEATS):
             time.sleep(BEAT_S)
-            tenure, host, beats = latest = self._db.query(sql)[0]
-            if beats is None:
+            _, host, beats = latest = self._db.query(sql)[0]
+            if beats is None and latest[0] == tenure:
                 break
             if latest != first:
                 raise self._in_use(host)
-        if beats is not None:
-            self._db.evict_writers()
+        self._db.evict_writers()
         with self._db.transaction():
             self._db.query("UPDATE tenures SET beats = NULL WHERE id = ?", tenure)
             self._db.query("UPDATE shoal SET version = version")  # fails if it is read-only

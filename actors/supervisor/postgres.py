@@ -45,7 +45,7 @@ class Postgres(Database):
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._options = _CONNECTION | _parse(url) | {"client_encoding": "utf8"}
+        self._options: dict[str, Any] = _CONNECTION | _parse(url) | {"client_encoding": "utf8"}
         host, port, name = (self._options.get(key, "") for key in ("host", "port", "dbname"))
         self.name = f"postgresql://{host}{port and ':'}{port}/{name}"
         self._connection: psycopg.Connection[Row] | None = None

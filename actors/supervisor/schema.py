@@ -24,7 +24,8 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX jobs_by_target ON jobs (target, number)",
         "CREATE INDEX jobs_by_context ON jobs (context_id, number)",
         "CREATE INDEX jobs_by_stamp ON jobs (stamp)",
-        "CREATE INDEX jobs_with_confidence ON jobs (number) WHERE confidence IS NOT NULL",
+        "CREATE INDEX rated_jobs ON jobs (number) WHERE confidence IS NOT NULL",
+        "CREATE INDEX rated_jobs_by_stamp ON jobs (stamp) WHERE confidence IS NOT NULL",
         """CREATE TABLE tallies (
             caller {name} NOT NULL, target {name} NOT NULL, state {name} NOT NULL,
             jobs BIGINT NOT NULL, PRIMARY KEY (caller, target, state))""",

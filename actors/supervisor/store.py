@@ -71,7 +71,8 @@ class Store:
 
     def read_live(self) -> dict[int, Job]:
         """The unfinished jobs, by number."""
-        return {number: Job.replay(log) for number, log in self._logs(f"state IN ({LIVE})")}
+        live = f"SELECT number FROM jobs WHERE state IN ({LIVE})"
+        return {number: Job.replay(log) for number, log in self._logs(live)}
 
     def commit(
         self, logs: Mapping[Job, Sequence[Event]], puts: Sequence[PutRecord] = (), now: float = 0
@@ -152,7 +153,8 @@ class Store:
 
     def calls_since(self, then: float) -> Iterator[tuple[int, Event]]:
         """The calls of jobs that may have run since then, each with its job's number."""
-        recent = "stamp >= ? OR state IN ('working', 'input-required', 'paused')"
+        running = "SELECT number FROM jobs WHERE state IN ('working', 'input-required', 'paused')"
+        recent = f"SELECT number FROM jobs WHERE stamp >= ? UNION ALL {running}"
         for number, log in self._logs(recent, int(then * STAMPS_PER_S)):
             yield from ((number, event) for event in log if event.kind in ("began", "ended"))
 
@@ -206,10 +208,10 @@ class Store:
         self.ownership.release()
         self._db.close()
 
-    def _logs(self, condition: str, *parameters: object) -> Iterator[tuple[int, Iterator[Event]]]:
+    def _logs(self, numbers: str, *parameters: object) -> Iterator[tuple[int, Iterator[Event]]]:
         """Some jobs at a time, so that the rows of all are never held at once."""
-        found = self._db.query(f"SELECT number FROM jobs WHERE {condition}", *parameters)
-        for some in _batches(sorted(number for (number,) in found)):
+        found = self._db.query(numbers, *parameters)
+        for some in _batches(sorted({number for (number,) in found})):
             rows = self._db.query(
                 f"{RUNS} WHERE events.job IN ({marks(some)}) ORDER BY events.job, seq", *some
             )
