@@ -57,6 +57,10 @@ class Journal:
     def recorded(self, key: str) -> Outcome | None:
         return self._recorded.get(key)
 
+    def began(self, key: str) -> bool:
+        """Whether an earlier attempt left an outcome, an answer or a side effect of this call."""
+        return key in self._recorded
+
     def knows(self, prefix: str) -> bool:
         """Whether an earlier attempt recorded a call whose key starts so."""
         return any(key.startswith(prefix) for key in self._recorded)

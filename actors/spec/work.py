@@ -94,6 +94,8 @@ class Request:
     """The caller's W3C trace context."""
     read_only: bool = False
     """Calls with side effects are refused, in every task of the job."""
+    most_jobs: int | None = None
+    """How many unfinished jobs its caller may have, this one included."""
 
 
 CallKind = Literal["model", "tool", "step", "agent", "ask"]
@@ -119,6 +121,8 @@ class Call:
     """The other side knows a repeat of this effect, so one that was cut off is just sent again."""
     relays: QuestionKind | None = None
     """It asks a remote agent's question of this kind, and its value is the whole answer."""
+    caution: str | None = None
+    """What the person who approves it should know."""
 
 
 @dataclass

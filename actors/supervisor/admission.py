@@ -1,10 +1,11 @@
 """Which jobs run: the team's places, the queue for them, and each job's clock."""
 
+from collections import Counter
 from collections.abc import Container
 
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
-from shoal.actors.spec.work import JobState, TaskState
+from shoal.actors.spec.work import JobState, Request, TaskState
 from shoal.actors.supervisor.ledger import Ledger
 from shoal.actors.supervisor.quotas import FairQueue
 from shoal.actors.supervisor.state import Job, Task
@@ -23,13 +24,26 @@ class Admission:
         self._queued: dict[Job, None] = {}
         self._held: dict[Job, dict[Task, None]] = {}
         """Ready tasks of jobs that are queued or paused."""
+        self._unfinished: Counter[str] = Counter()
+        """By caller."""
 
-    def check_room(self) -> None:
+    def admit(self, request: Request) -> None:
+        """Counts in a job that is new or retried, if there is room for it."""
         if len(self.running) + len(self._queued) >= self._limits.jobs + self._limits.queue:
             message = f"The queue is full ({self._limits.queue} jobs). Try again later."
             raise ShoalError(message, Cause.RATE_LIMITED, QUEUE_FULL_RETRY_S)
+        if request.most_jobs and self._unfinished[request.caller] >= request.most_jobs:
+            message = f"This token has {request.most_jobs} unfinished jobs, which is its quota."
+            raise ShoalError(message, Cause.RATE_LIMITED, QUEUE_FULL_RETRY_S)
+        self._unfinished[request.caller] += 1
+
+    def discharge(self, job: Job) -> None:
+        self._unfinished[job.request.caller] -= 1
+        if not self._unfinished[job.request.caller]:
+            del self._unfinished[job.request.caller]
 
     def restore(self, job: Job) -> None:
+        self._unfinished[job.request.caller] += 1
         if job.running:
             self.running[job] = None
             self.forgive_wait(job)

@@ -237,7 +237,7 @@ class Calls:
     # Calls in flight
 
     def _take_flight(self, task: Task, call: Call) -> None:
-        ticket = Ticket(self._ledger.now, 0)
+        ticket = Ticket()
         if service := self._service(call):
             service.throttle.in_flight += 1
             ticket = service.throttle.count(self._ledger.now, (call.reserve or NO_USAGE).tokens)
@@ -259,7 +259,7 @@ class Calls:
             usage = call.reserve
         if service := self._service(call):
             service.throttle.in_flight -= 1
-            service.throttle.settle(ticket, (usage or NO_USAGE).tokens)
+            service.throttle.settle(self._ledger.now, ticket, (usage or NO_USAGE).tokens)
         self._ledger.record(
             task.job,
             ev.Ended(

@@ -13,7 +13,7 @@ from shoal.actors.spec.work import TaskState
 from shoal.actors.supervisor.admission import Admission
 from shoal.actors.supervisor.budgets import Budgets
 from shoal.actors.supervisor.ledger import Ledger, lease_of
-from shoal.actors.supervisor.quotas import FairQueue, Throttle
+from shoal.actors.supervisor.quotas import MINUTE_S, FairQueue, Throttle
 from shoal.actors.supervisor.state import Job, Task
 from shoal.actors.supervisor.views import envelope_of, journal_of
 
@@ -199,7 +199,7 @@ class Dispatcher:
     def _start(self, pool: Pool, task: Task, worker: Worker) -> None:
         self._queued.remove(task)
         if task.fresh:
-            pool.throttle.count(self._ledger.now)
+            pool.throttle.count(self._ledger.now, window_s=MINUTE_S)
         self._ledger.record(task.job, ev.Started(task=task.number, worker=worker.id))
         self.occupy(worker, task)
         deadline, tokens = self._admission.deadline(task.job), self._budgets.left(task.job)[0]

@@ -33,6 +33,7 @@ class TopUp(BaseModel):
 
 def ask_approval(ledger: Ledger, task: Task, call: Call, arguments: Json) -> None:
     text = f"{task.agent} wants to call {_show(call.name, arguments)}. Approve, edit or reject it."
+    text = f"{call.caution} {text}" if call.caution else text
     ledger.ask(task, "approval", call.key, text, {"tool": call.name, "arguments": arguments})
 
 

@@ -11,8 +11,9 @@ from shoal.actors.spec.work import Request
 
 T = TypeVar("T")
 
-WINDOW_S = 61.0
-"""A minute, and a second for the way to the provider."""
+MINUTE_S = 60.0
+WINDOW_S = MINUTE_S + 5
+"""A provider's minute starts when a call arrives: by the time it ends, and within five seconds."""
 BREAKER_FAILURES = 5
 BREAKER_REST_S = 5.0
 DEFAULT_RETRY_AFTER_S = 1.0
@@ -69,8 +70,9 @@ class FairQueue(Generic[T]):
 
 @dataclass(slots=True)
 class Ticket:
-    at: float
-    tokens: int
+    expires: float = 0.0
+    tokens: int = 0
+    in_window: bool = False
 
 
 class Throttle:
@@ -121,21 +123,21 @@ class Throttle:
         fits = self._window_tokens + tokens <= self._tokens_per_minute
         if not self._window or (fits and len(self._window) < self._per_minute):
             return 0
-        return self._window[0].at + WINDOW_S - now
+        return self._window[0].expires - now
 
-    def count(self, at: float, tokens: int = 0) -> Ticket:
+    def count(self, at: float, tokens: int = 0, window_s: float = WINDOW_S) -> Ticket:
         """Enters one start in the last minute's tally."""
-        ticket = Ticket(at, tokens)
+        ticket = Ticket(at + window_s, tokens, in_window=self._metered)
         if self._metered:
             self._window.append(ticket)
             self._window_tokens += tokens
         return ticket
 
-    def settle(self, ticket: Ticket, tokens: int) -> None:
+    def settle(self, now: float, ticket: Ticket, tokens: int) -> None:
         """Puts what was used in place of what was reserved."""
-        if self._window and ticket.at >= self._window[0].at:
+        if ticket.in_window:
             self._window_tokens += tokens - ticket.tokens
-        ticket.tokens = tokens
+            ticket.tokens, ticket.expires = tokens, min(ticket.expires, now + MINUTE_S)
 
     def observe(self, now: float, failure: Failure | None) -> None:
         """Learns from how a call or task ended."""
@@ -158,5 +160,7 @@ class Throttle:
         self._not_before = max(self._not_before, until)
 
     def _forget(self, now: float) -> None:
-        while self._window and self._window[0].at + WINDOW_S <= now:
-            self._window_tokens -= self._window.popleft().tokens
+        while self._window and self._window[0].expires <= now:
+            ticket = self._window.popleft()
+            ticket.in_window = False
+            self._window_tokens -= ticket.tokens

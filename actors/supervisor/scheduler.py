@@ -79,6 +79,7 @@ class Scheduler:
         for job in decisions.events:
             if job.state.finished:
                 del self.jobs[job.id]
+                self.admission.discharge(job)
         return decisions
 
     # What callers ask for
@@ -88,7 +89,7 @@ class Scheduler:
             raise ShoalError.of(problem)
         if request.cost and (unpriced := self.team.unpriced_models()):
             raise ShoalError(f"A cost cap needs a price on model {unpriced[0]}.", Cause.INVALID)
-        self.admission.check_room()
+        self.admission.admit(request)
         job = self.ledger.accept(request)
         self.admission.enter(job)
         return job
@@ -138,7 +139,7 @@ class Scheduler:
 
     def retry(self, job: Job) -> None:
         reruns.check_retry(job)
-        self.admission.check_room()
+        self.admission.admit(job.request)
         self.jobs[job.id] = job
         for task in reruns.reopen(self.ledger, job.root):
             self._workflows.advance(task)

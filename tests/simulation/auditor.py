@@ -180,6 +180,8 @@ class Auditor:
         team = self.team
         running = sum(job.running for job in self.jobs.values())
         require(running <= team.limits.jobs, "Too many jobs run at once.")
+        capped = [job for job in self.jobs.values() if job.request.most_jobs]
+        require(sum(not job.state.finished for job in capped) <= 1, "A caller has too many jobs.")
         workers = list(self._on_worker.values())
         agents = [task.agent for task in self._on_worker]
         for worker, name in zip(workers, agents, strict=True):

@@ -201,7 +201,7 @@ class World:
         for job in live:
             self._attend(job)
         self._flush_soon()
-        if live or self._agenda[1:]:
+        if live or self._commands or self._agenda[1:]:
             self.after(self.random.random() * (1 + self.now / 3), self._tick)
 
     # Faults
@@ -252,8 +252,9 @@ class World:
         random = self.random
         order = Order(random.choice([*scenario.AGENTS, "ant", *scenario.WORKFLOWS]), "Go.")
         timeout = random.uniform(0.5, 5) if self.chance(0.1) else None
-        caller, priority = random.choice("xy"), random.randrange(2)
-        return Request(id, order, caller, id, id, priority=priority, timeout=timeout)
+        caller, priority = random.choice("wxxy"), random.randrange(2)
+        limits = {"timeout": timeout, "most_jobs": 1 if caller == "y" else None}
+        return Request(id, order, caller, id, id, priority=priority, **limits)
 
     def _submit(self, request):
         """Again and again until it is on disk, as a client does."""
