@@ -1,0 +1,1 @@
+"""Running a file of cases against a team, and against a rival."""
