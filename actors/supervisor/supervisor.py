@@ -121,8 +121,6 @@ class Supervisor:
     def _tell(self, ask: q.Ask, refusal: Failure | None) -> q.Tell:
         if refusal:
             return q.Tell(ask.id, error=refusal)
-        if isinstance(ask.query, q.Prune):
-            self.telemetry.recount()
         try:
             if isinstance(ask.query, GetStats):
                 return q.Tell(ask.id, self.telemetry.stats())

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -37,8 +36,6 @@ class Telemetry:
         self._since = scheduler.ledger.now
         self._tally = Tally(self._scheduler.team)
         self._tries: dict[tuple[Task, str], Try] = {}
-        self._finished: Counter[JobState] | None = None
-        """Counted in the store when it is first wanted, and kept up from events."""
         self._served = scheduler.team.limits.jobs > 0
         self._spans = _spans_for(scheduler.team)
         alerts = scheduler.team.alerts if self._served else None
@@ -65,16 +62,9 @@ class Telemetry:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.to_thread(self._spans.exporter.flush), FLUSH_S)
 
-    def recount(self) -> None:
-        """Finished jobs have been deleted, or taken up again."""
-        self._finished = None
-
     def stats(self) -> Stats:
-        if self._finished is None:
-            counts = self._store.count_jobs()
-            self._finished = Counter({it: n for it, n in counts.items() if it.finished})
         began = "the supervisor started" if self._served else self._recall()
-        return stats_of(self._scheduler, self._tally, self._finished, self._since, began)
+        return stats_of(self._scheduler, self._tally, self._store.count_jobs(), self._since, began)
 
     def _recall(self) -> str:
         """A team that nobody serves has only its past to tell of."""
@@ -117,22 +107,19 @@ class Telemetry:
                     if spans:
                         spans.add_call(task, made.began, event)
             elif event.kind == "moved":
-                if live and not event.running and event.state.finished:
-                    self._conclude(job, event.state)
+                if event.state is JobState.FAILED and self._served:
+                    _log_failure(job)
             elif event.kind == "reassigned":
                 self._tally.add_reassignment(job.tasks[event.task], event)
-            elif event.kind == "reopened" and live:
-                self.recount()
-                if spans:
-                    spans.take_up(job.tasks[event.task], reopened=True)
+            elif event.kind == "reopened" and spans:
+                spans.take_up(job.tasks[event.task], reopened=True)
 
-    def _conclude(self, job: Job, state: JobState) -> None:
-        if self._finished is not None:
-            self._finished[state] += 1
-        if self._served and state is JobState.FAILED and job.root.error:
-            token = working_on.set((job.id, 0, job.request.traceparent))
-            log.warning("The job failed: %s", job.root.error.message)
-            working_on.reset(token)
+
+def _log_failure(job: Job) -> None:
+    if error := job.root.error:
+        token = working_on.set((job.id, 0, job.request.traceparent))
+        log.warning("The job failed: %s", error.message)
+        working_on.reset(token)
 
 
 def _spans_for(team: Team) -> "Spans | None":

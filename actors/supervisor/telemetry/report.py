@@ -1,8 +1,7 @@
 """The tally, joined with what the scheduler holds at this moment."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from shoal.actors.spec.stats import LATEST, AgentStats, Breaker, ServiceStats, Stats
 from shoal.actors.spec.work import JobState
@@ -13,11 +12,10 @@ from shoal.actors.supervisor.telemetry.tally import REMOTE_PREFIX, Meter, Tally
 
 
 def stats_of(
-    scheduler: Scheduler, tally: Tally, finished: Counter[JobState], since: float, began: str
+    scheduler: Scheduler, tally: Tally, jobs: Mapping[JobState, int], since: float, began: str
 ) -> Stats:
     """`began` says what happened at `since`."""
     team, now, calls = scheduler.team, scheduler.ledger.now, scheduler.calls
-    jobs = finished + Counter(job.state for job in scheduler.jobs.values())
     servers = {
         name: _service(it, tally.servers[name], now, {}) for name, it in calls.servers.items()
     }
@@ -30,7 +28,7 @@ def stats_of(
         ),
         since=since,
         until=now,
-        jobs={state: jobs[state] for state in JobState},
+        jobs={state: jobs.get(state, 0) for state in JobState},
         questions=sum(len(job.questions) for job in scheduler.jobs.values()),
         agents=_agents(scheduler, tally),
         workflows={
