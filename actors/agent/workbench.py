@@ -11,10 +11,10 @@ from shoal.actors.agent.journal import Performance
 from shoal.actors.agent.run import Run
 from shoal.actors.agent.sandbox import Command, Result, obstacle, run_command
 from shoal.actors.agent.tools import Arguments, call_tool
-from shoal.actors.spec.failure import INFRASTRUCTURE, Cause, ShoalError
+from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.files import MAX_FILE_BYTES, File
 from shoal.actors.spec.queries import GetRecords, PutRecord
-from shoal.actors.spec.values import Json
+from shoal.actors.spec.values import Json, digest
 
 OUTPUT_IN_ERRORS = 1500
 
@@ -39,8 +39,8 @@ class _Staged(BaseModel):
     """Stored before any file is, so that a second try finishes the first and runs nothing."""
 
     value: Json
-    printed: str
-    changes: dict[str, _Change]
+    printed: str = ""
+    changes: dict[str, _Change] = {}
 
 
 async def work(
@@ -51,12 +51,11 @@ async def work(
     prepare: Callable[[Arguments], Awaitable[Errand]],
 ) -> Json:
     """One journaled call that runs a command."""
-    link, scope, writer = run.kit.link, f"{run.job}/staged", run.idempotency_key(key)
+    link, scope = run.kit.link, f"{run.job}/staged"
     confined = await asyncio.to_thread(obstacle) is None
-    is_staged = False
 
     async def perform(performance: Performance) -> Json:
-        nonlocal is_staged
+        writer = run.idempotency_key(f"{key}#{digest(performance.arguments)}")
         if earlier := await link.ask(GetRecords(scope, writer)):
             staged = _Staged.model_validate(earlier[0].value)
         else:
@@ -64,17 +63,20 @@ async def work(
             if not staged.changes:
                 return staged.value
             await link.ask(PutRecord(scope, writer, staged.model_dump(mode="json")))
-        is_staged = True
-        await _save(run, writer, staged)
-        return staged.value
+        taken, saved = await _save(run, writer, staged.changes)
+        if not taken:
+            # The value stays, for a try that never learns that this one ended.
+            await link.ask(PutRecord(scope, writer, _Staged(value=staged.value).model_dump()))
+            return staged.value
+        why = f"Conflict: someone else changed {', '.join(taken[:10])} while the command ran."
+        if saved or earlier:
+            raise ShoalError(f"{why} Some of its changes may have been saved.", Cause.REFUSED)
+        await link.ask(PutRecord(scope, writer, None))  # so that a retry runs it afresh
+        raise _unsaved(why, staged.printed)
 
-    value = await call_tool(
+    return await call_tool(
         run, key, name, arguments, perform, repeatable=True, unconfined=not confined
     )
-    if is_staged:
-        # The link keeps order, so the call's result is on disk no later than this.
-        await link.ask(PutRecord(scope, writer, None))
-    return value
 
 
 async def _attempt(run: Run, writer: str, errand: Errand, confined: bool) -> _Staged:
@@ -97,42 +99,30 @@ async def _attempt(run: Run, writer: str, errand: Errand, confined: bool) -> _St
         except ShoalError as error:
             raise _unsaved(f"The command changed {path!r}. {error}", printed) from None
         file = None if content is None else File.of(content, written_by=writer)
-        changes[job_files.inside_job(path)] = _Change(file=file, replaces=_stamp(stored.get(path)))
+        replaces = (stored[path][1], stored[path][0].written_by) if path in stored else ABSENT
+        changes[path] = _Change(file=file, replaces=replaces)
     return _Staged(value=value, printed=printed, changes=changes)
 
 
-async def _save(run: Run, writer: str, staged: _Staged) -> None:
-    stored, due = await job_files.read_all(run), {}
-    for path, change in staged.changes.items():
-        now = _stamp(stored.get(path))
-        if not (now[1] == writer if change.file else now == ABSENT):
-            due[path] = change
-    if taken := [path for path, it in due.items() if _stamp(stored.get(path)) != it.replaces]:
-        saved = [path for path in staged.changes if path not in due]
-        raise _conflict(taken, saved, staged.printed)
-    puts = [
-        PutRecord(run.job, path, it.file and it.file.model_dump(), it.replaces[0])
-        for path, it in due.items()
-    ]
-    outcomes = await asyncio.gather(*map(run.kit.link.ask, puts), return_exceptions=True)
-    for path, outcome in zip(due, outcomes, strict=True):
-        if isinstance(outcome, ShoalError) and outcome.cause not in INFRASTRUCTURE:
+async def _save(run: Run, writer: str, changes: dict[str, _Change]) -> tuple[list[str], bool]:
+    """Gives the paths that someone else changed first, and whether it wrote any."""
+    ask, due, taken = run.kit.link.ask, [], []
+    stored = await asyncio.gather(*(ask(GetRecords(run.job, path)) for path in changes))
+    for (path, change), found in zip(changes.items(), stored, strict=True):
+        now = (found[0].version, found[0].value.get("written_by")) if found else ABSENT
+        if now == change.replaces:
+            due.append(PutRecord(run.job, path, change.file and change.file.model_dump(), now[0]))
+        elif not (now[1] == writer if change.file else now == ABSENT):  # or it is done already
             taken.append(path)
+    if taken:
+        return taken, False
+    outcomes = await asyncio.gather(*map(ask, due), return_exceptions=True)
+    for put, outcome in zip(due, outcomes, strict=True):
+        if isinstance(outcome, ShoalError) and outcome.cause is Cause.REFUSED:
+            taken.append(put.key)
         elif isinstance(outcome, BaseException):
             raise outcome
-    if taken:
-        raise _conflict(taken, [it for it in staged.changes if it not in taken], staged.printed)
-
-
-def _stamp(stored: tuple[File, int] | None) -> Stamp:
-    return (stored[1], stored[0].written_by) if stored else ABSENT
-
-
-def _conflict(taken: list[str], saved: list[str], printed: str) -> ShoalError:
-    message = f"Conflict: someone else changed {', '.join(taken[:10])} while the command ran."
-    if saved:
-        return ShoalError(f"{message} Its changes to {', '.join(saved)} were saved.", Cause.REFUSED)
-    return _unsaved(message, printed)
+    return taken, len(taken) < len(due)
 
 
 def _unsaved(why: str, printed: str, cause: Cause = Cause.REFUSED) -> ShoalError:

@@ -19,6 +19,7 @@ from shoal.skills.errors import SkillError
 
 KeyPath = tuple[str | int, ...]
 
+_READING_TOOLS = ("list_resources", "read_resource", "get_prompt")
 _MAX_CYCLES = 10
 _MAX_NAMES_SHOWN = 12
 
@@ -147,7 +148,13 @@ def _agent_problems(agent: Agent, team: Team, offerings: Collection[str]) -> Ite
             yield Problem(
                 ("tools", index), unknown("MCP server", tool.partition(".")[0], team.servers)
             )
+    for index, grant in enumerate(agent.reads):
+        server, dot, _ = grant.partition(".")
+        yield from _refer(("reads", index), "MCP server", server, team.servers)
+        if not dot and server in team.servers:
+            yield Problem(("reads", index), f"write '{server}.*', or '{server}.' and a URI prefix")
     approvable = [*agent.tools, *([RUN_SCRIPT] if agent.skills else [])]
+    approvable += _READING_TOOLS if agent.reads else ()
     for index, pattern in enumerate(agent.approve):
         if not any(_overlap(pattern, tool) for tool in approvable):
             yield Problem(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request
 
 from shoal.actors.agent.skills import lessons
 from shoal.actors.agent.skills.library import Library
@@ -13,8 +13,14 @@ from shoal.serve.dependencies import Operator, Via
 router = APIRouter(prefix="/api/skills")
 
 
-async def _library(gateway: Via, _: Operator) -> Library:
-    return Library(gateway.team, gateway.ask)
+async def _library(request: Request, gateway: Via, _: Operator) -> Library:
+    """Each request sees the folders as they are now, but a run of uploads scans them once."""
+    state = request.app.state
+    is_upload = request.method == "POST" and request.url.path.endswith(router.prefix)
+    if not (is_upload and hasattr(state, "skills")):
+        state.skills = Library(gateway.team, gateway.ask)
+    library: Library = state.skills
+    return library
 
 
 Skills = Annotated[Library, Depends(_library)]

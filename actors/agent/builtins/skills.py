@@ -20,7 +20,6 @@ from shoal.actors.spec.skills import (
     LESSON,
     RUN_SCRIPT,
     Lesson,
-    catalog_of,
     core_skills,
     fits,
     skill_patterns,
@@ -220,10 +219,3 @@ def tools(kit: Kit) -> Iterator[Tool]:
         )
         required = {"name": "string", "new": PASSAGE, "reason": PASSAGE}
         yield built_in(LESSON, description, _propose, required, {"old": PASSAGE})
-
-
-def skill_lines(kit: Kit) -> str:
-    names = core_skills(kit.agent)
-    lines = [f"- {name}: {catalog_of(kit.team).get(name).description}" for name in names]
-    heading = f"Skills. Before a task that one of them fits, call {LOAD_SKILL} and follow it:"
-    return "\n".join([heading, *lines]) if lines else ""

@@ -90,6 +90,7 @@ async def run_command(
         raise ShoalError("A command cannot hold a NUL character.", Cause.INVALID)
     around = walls(command.python, [*hidden, Path.home()], limits.disk_bytes) if confined else []
     async with _turns:
+        request = await asyncio.to_thread(_request, command, files)
         keeper = await asyncio.create_subprocess_exec(
             *(*around, sys.executable, "-I", "-S", "-c", _keeper_source()),
             stdin=subprocess.PIPE,
@@ -99,7 +100,7 @@ async def run_command(
             cwd="/",
             start_new_session=True,
         )
-        report, complaint = await _converse(keeper, _request(command, files), limits.seconds)
+        report, complaint = await _converse(keeper, request, limits.seconds)
     if not report:
         raise ShoalError(f"The sandbox failed: {complaint.decode(errors='replace')[-500:]}")
     result = Result.model_validate_json(report)

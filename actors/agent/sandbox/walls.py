@@ -25,15 +25,7 @@ SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts")
 def walls(python: Path, hidden: Iterable[Path], disk_bytes: int) -> list[str]:
     """The start of a command line. `python` is the prefix of the environment to use."""
     bwrap = shutil.which("bwrap") or "bwrap"
-    programs = _programs(python)
-    # Left to itself, bwrap would make the parents with a mode that shuts others out.
-    view = [word for path in programs for word in ("--dir", str(path.parent))]
-    view += [word for path in programs for word in ("--ro-bind", str(path), str(path))]
-    for secret in {path.resolve() for path in hidden if path.is_dir()}:
-        for path in programs:
-            if path.resolve() in secret.parents:
-                cover = str(path / secret.relative_to(path.resolve()))
-                view += ["--tmpfs", cover, "--remount-ro", cover]
+    view = _view(_programs(python), hidden)
     scratch = [
         word
         for folder in ("/tmp", "/dev/shm", "/job", "/skill")
@@ -57,13 +49,37 @@ def walls(python: Path, hidden: Iterable[Path], disk_bytes: int) -> list[str]:
     ]
 
 
+def _view(programs: list[Path], hidden: Iterable[Path]) -> list[str]:
+    mounts = {path: ["--ro-bind", str(path), str(path)] for path in programs}
+    covers = {
+        path / secret.relative_to(path.resolve())
+        for secret in (it.resolve() for it in hidden if it.is_dir())
+        for path in programs
+        if path.resolve() in secret.parents
+    }
+    mounts |= {cover: ["--tmpfs", str(cover)] for cover in covers}
+    for link in _interpreter_chain()[:-1]:
+        if not any(map(link.is_relative_to, programs)):
+            mounts[link] = ["--symlink", str(link.readlink()), str(link)]
+    view = []
+    for path in sorted(mounts):  # outermost first, so that a venv shows through its team's cover
+        # Left to itself, bwrap would make the parents with a mode that shuts others out.
+        view += ["--dir", str(path.parent), *mounts[path]]
+    return view + [word for cover in covers for word in ("--remount-ro", str(cover))]
+
+
 def _programs(python: Path) -> list[Path]:
-    interpreter = Path(sys.executable)
-    prefixes = [Path("/"), Path("/usr"), Path("/usr/local"), Path(sys.base_prefix), python]
-    while True:  # a venv's interpreter is a chain of links
-        prefixes.append(interpreter.parent.parent)
-        if not interpreter.is_symlink():
-            break
-        interpreter = Path(os.path.normpath(interpreter.parent / interpreter.readlink()))
+    prefixes = [Path(it) for it in ("/", "/usr", "/usr/local", sys.base_prefix, sys.prefix, python)]
+    prefixes.append(_interpreter_chain()[-1].parent.parent)
     parts = [prefix / part for prefix in prefixes for part in PROGRAM_PARTS]
-    return [path for path in dict.fromkeys([*parts, *map(Path, SETTINGS)]) if path.exists()]
+    personal = Path.home() / ".local/share"  # keyrings, if Python was installed in ~/.local
+    wanted = dict.fromkeys([*parts, *map(Path, SETTINGS)])
+    return [path for path in wanted if path.exists() and path != personal]
+
+
+def _interpreter_chain() -> list[Path]:
+    """A venv's interpreter is a link, often to another link."""
+    chain = [Path(sys.executable)]
+    while chain[-1].is_symlink():
+        chain.append(Path(os.path.normpath(chain[-1].parent / chain[-1].readlink())))
+    return chain
