@@ -14,7 +14,7 @@ GATES = ("first", "second", "third", "fourth")
 
 
 async def test_a_batch_survives_its_cluster_and_a_database_crash(tmp_path, postgres, postgres_url):
-    folder = copy_team("depot", tmp_path)
+    folder = copy_team("parcels", tmp_path)
     parcels = {f"{gate}-{number}": gate for gate in GATES for number in range(WAVE)}
 
     async def send_wave(served, gate):
