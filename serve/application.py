@@ -7,7 +7,13 @@ from typing import Any
 
 import ray
 from ray import serve
-from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError
+from ray.exceptions import (
+    ActorDiedError,
+    ActorUnavailableError,
+    GetTimeoutError,
+    RayError,
+    RayTaskError,
+)
 from ray.serve.schema import DeploymentStatusOverview
 
 from shoal.actors.agent.actor import AgentActor
@@ -27,7 +33,9 @@ STOP_GRACE_S = 15
 """How long a stop waits for side effects in flight, whose outcome would otherwise be unknown."""
 START_PATIENCE_S = 900
 """Long enough for a cloud to add a node."""
-RESTART_PATIENCE_S = 60
+ANSWER_PATIENCE_S = HAND_OVER_S + 60
+VACANCY_S = 30
+"""Longer than an update leaves the team without a supervisor."""
 POLL_S = 0.1
 
 
@@ -42,7 +50,7 @@ def warm_up(site: RaySite) -> None:
         if server.shared and any(name in team.servers_of(agent) for agent in team.agents.values()):
             from shoal.serve.shared_servers import SharedServers
 
-            SharedServers(site).host.invoke.remote("list_tools", name)
+            SharedServers(site).host.warm_up.remote(name)
     for spec in team.needed_models():
         if spec.provider == "local":
             SharedModel(site, spec).host.endpoint.remote()
@@ -72,14 +80,18 @@ def problem_of(deployment: DeploymentStatusOverview) -> str:
 
 def ask(method: Any, *arguments: object) -> Any:
     """Calls the supervisor, waiting out a restart."""
-    give_up = time.monotonic() + RESTART_PATIENCE_S
+    give_up = time.monotonic() + ANSWER_PATIENCE_S
     while True:
         try:
-            return ray.get(method.remote(*arguments))
+            return ray.get(method.remote(*arguments), timeout=ANSWER_PATIENCE_S)
+        except GetTimeoutError:
+            raise ShoalError("The supervisor does not answer.", Cause.UNAVAILABLE) from None
         except (ActorDiedError, ActorUnavailableError) as error:
             if isinstance(error, ActorDiedError) or time.monotonic() > give_up:
                 reason = str(error).strip().splitlines()[-1]
                 raise ShoalError(f"The supervisor is down: {reason}", Cause.UNAVAILABLE) from None
+        except RayTaskError as error:
+            raise error.cause from None
         time.sleep(POLL_S)
 
 
@@ -92,9 +104,26 @@ def make_way(old: RaySite, team: Team) -> None:
     dismiss(old.namespace, keep=lambda name: name in models)
 
 
-def wind_down(site: RaySite) -> None:
+def check(site: RaySite) -> None:
+    """Raises if the team has lost its supervisor for good."""
+    for _ in range(VACANCY_S):
+        try:
+            ray.get(site.supervisor().check.remote(), timeout=1)
+        except RayTaskError as error:
+            raise error.cause from None
+        except ValueError:
+            time.sleep(1)
+            continue
+        except RayError:  # it is busy or restarting
+            pass
+        return
+    message = "The team was taken down, or another supervisor has taken over its store."
+    raise ShoalError(message, Cause.UNAVAILABLE)
+
+
+def wind_down(namespace: str) -> None:
     with contextlib.suppress(RayError, ValueError):
-        ray.get(site.supervisor().wind_down.remote(), timeout=STOP_GRACE_S)
+        ray.get(ray.get_actor("supervisor", namespace).wind_down.remote(), timeout=STOP_GRACE_S)
 
 
 def dismiss(namespace: str, keep: Callable[[str], bool] = lambda name: False) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from shoal.actors.agent.models import local
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.team import Team
-from shoal.actors.supervisor.database import open_database
+from shoal.actors.supervisor.ownership import check_vacant
 from shoal.serve.capacity import check_fit
 from shoal.serve.embedded_ray import embedded_ray
 from shoal.serve.ports import listen, url_of
@@ -28,6 +28,7 @@ class Laptop:
     url: str
     no_auth: bool
     site: "RaySite | None" = None
+    _tenure: str | None = None
 
     def serve(self, team: Team, variables: dict[str, str] | None = None) -> None:
         """Starts the team, or puts it in place of the one that is being served."""
@@ -44,7 +45,8 @@ class Laptop:
             application.make_way(before, team)
         environment = (variables or {}) | {"HOME": str(Path.home())}
         site = self.site = RaySite(team, environment, self.state.log)
-        site.start(SupervisorActor, "supervisor", site, self.state.store, before is not None)
+        self._tenure = self._tenure or site.release
+        site.start(SupervisorActor, "supervisor", site, self.state.store, self._tenure)
         application.warm_up(site)
         serve.start(proxy_location="Disabled")
         door = self.state.token() or "", self.host, self.port, self.no_auth
@@ -67,7 +69,7 @@ def serving(
     team: Team, state: StateFolder, host: str = "127.0.0.1", port: int = 0, no_auth: bool = False
 ) -> Iterator[Laptop]:
     """The caller owns `state`."""
-    open_database(state.store).close()
+    check_vacant(state.store, team.name)
     prepare(team)
     with listen(host, port, patience_s=0) as probe:
         port = probe.getsockname()[1]
@@ -76,11 +78,11 @@ def serving(
     state.announce(laptop.url)
     with embedded_ray():
         from shoal.serve.application import wind_down
+        from shoal.serve.site import namespace_of
 
         logging.getLogger("ray.serve").addFilter(lambda record: False)
         try:
             laptop.serve(team)
             yield laptop
         finally:
-            if laptop.site:
-                wind_down(laptop.site)
+            wind_down(namespace_of(team.name))

@@ -16,7 +16,8 @@ SOURCES = ("*.py", "*.js", "*.mjs", "*.ts", "team.y*ml", ".env", "SKILL.md", "*m
 """Not every file, or a team that writes in its own folder would reload itself."""
 
 
-def edits(team: Path) -> Iterator[None]:
+def edits(team: Path) -> Iterator[bool]:
+    """Whether there was an edit: as soon as there is one, and otherwise once a second."""
     is_plain = DefaultFilter()
 
     def matters(change: Change, path: str) -> bool:
@@ -24,8 +25,8 @@ def edits(team: Path) -> Iterator[None]:
         is_source = name == team.name or any(fnmatch(name, pattern) for pattern in SOURCES)
         return is_source and is_plain(change, path)
 
-    for _ in watch(team if team.is_dir() else team.parent, watch_filter=matters):
-        yield
+    folder = team if team.is_dir() else team.parent
+    return map(bool, watch(folder, watch_filter=matters, rust_timeout=1000, yield_on_timeout=True))
 
 
 def afresh(read: Callable[[], T], environment: dict[str, str]) -> T:

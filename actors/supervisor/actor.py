@@ -3,20 +3,19 @@
 import asyncio
 import contextlib
 import gc
-import logging
 import time
 from typing import Any, Protocol
 
 import ray
 from ray.exceptions import ActorDiedError, RayError
 
+from shoal.actors.spec.failure import ShoalError
 from shoal.actors.spec.link import Batch
 from shoal.actors.spec.messages import Drain, Hello
 from shoal.actors.spec.queries import AgentLoad
 from shoal.actors.spec.team import Team
-from shoal.actors.supervisor.database import open_database
 from shoal.actors.supervisor.demand import replicas_wanted, soon_needed, still_needed
-from shoal.actors.supervisor.store import Store
+from shoal.actors.supervisor.store import claim_store
 from shoal.actors.supervisor.switchboard import TICK_S, Switchboard
 
 GC_THRESHOLD = 50_000
@@ -29,8 +28,6 @@ FORESIGHT_EVERY_S = 1.0
 """Looking for planned steps walks every live task."""
 SETTLE_S = 2
 """How long an update lets short tasks finish under the code that they began with."""
-
-log = logging.getLogger(__name__)
 
 
 class Site(Protocol):
@@ -45,20 +42,20 @@ class Site(Protocol):
 
 
 class SupervisorActor:
-    async def __init__(self, site: Site, database: str, taking_over: bool) -> None:  # type: ignore[misc]
-        """It is `taking_over` in an update, when the last supervisor's replicas are still there."""
+    async def __init__(self, site: Site, database: str, tenure: str) -> None:  # type: ignore[misc]
+        """`tenure` is the release with which the team was started; updates and restarts keep it."""
         site.enter("supervisor")
         self._site = site
         self._warm: set[str] = set()
         self._foreseen = 0.0
-        store = Store(open_database(database))
-        store.claim()
-        self._board = Switchboard(site.team, store)
+        self._store = claim_store(database, site.team.name, tenure)
+        self._board = Switchboard(site.team, self._store)
         self._handles: dict[str, Any] = {}
         self._probes: dict[str, asyncio.Task[None]] = {}
-        workers = list(self._board.supervisor.scheduler.dispatcher.workers)
-        if not (taking_over or ray.get_runtime_context().was_current_actor_reconstructed):
-            for worker in workers:
+        restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        with contextlib.suppress(ShoalError):  # with the store down, their leases run out later
+            workers = list(self._board.supervisor.scheduler.dispatcher.workers)
+            for worker in workers if tenure == site.release and not restarted else ():
                 self._board.lose(worker, died=False)  # they belonged to an earlier cluster
         gc.freeze()
         gc.set_threshold(GC_THRESHOLD)
@@ -103,14 +100,25 @@ class SupervisorActor:
         while time.monotonic() < settled and any(it.running for it in (await self.load()).values()):
             await asyncio.sleep(DEMAND_EVERY_S)
         try:
-            await asyncio.wait_for(self.wind_down(), patience_s)
+            await asyncio.wait_for(self._close(), patience_s)
             refusal = self._would_strand(offered)
         except TimeoutError:
             refusal = f"A side effect has been in flight for {patience_s:g} s; try again later."
         self._board.supervisor.scheduler.dispatcher.closing = refusal is None
         return refusal
 
+    async def check(self) -> None:
+        """Raises once another start of the team has taken the store."""
+        if self._board.superseded:
+            raise ShoalError.of(self._board.superseded.failure)
+
     async def wind_down(self) -> None:
+        try:
+            await self._close()
+        finally:
+            self._store.ownership.release()
+
+    async def _close(self) -> None:
         """Starts nothing more, and returns once no side effect is in flight."""
         scheduler = self._board.supervisor.scheduler
         scheduler.dispatcher.closing = True
@@ -140,10 +148,7 @@ class SupervisorActor:
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(TICK_S)
-            try:
-                self._board.tick()
-            except Exception:
-                log.exception("The store cannot be read")
+            self._board.tick()
             sessions = self._board.sessions
             self._handles = {peer: it for peer, it in self._handles.items() if peer in sessions}
             for peer in self._handles.keys() - self._probes.keys():

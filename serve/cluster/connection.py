@@ -43,7 +43,7 @@ def connected(address: str) -> Iterator["Cluster"]:
             _knock(address)
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = str(error).strip().rpartition("\n")[2]
         raise ShoalError(f"Cannot reach Ray at {address}: {reason}", Cause.UNAVAILABLE) from None
     try:
         from shoal.serve.cluster.remote import Cluster

@@ -17,8 +17,9 @@ from ray.serve.context import _get_global_client
 
 from shoal.actors.agent.models import local
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.http import is_loopback
 from shoal.actors.spec.team import Team
-from shoal.actors.supervisor.database import open_database
+from shoal.actors.supervisor.ownership import check_vacant
 from shoal.serve import application, bundle
 from shoal.serve.capacity import Amounts, check_fit
 from shoal.serve.cluster.proxied import proxied_application
@@ -29,6 +30,10 @@ from shoal.serve.site import RaySite, namespace_of
 from shoal.serve.state_folder import StateFolder
 
 ROUTE_PATIENCE_S = 60
+USUAL_PORT = 8000
+
+Door = tuple[str, int]
+"""The host and port at which Serve listens, if it has yet to be started."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +55,15 @@ class TeamStatus:
     agents: dict[str, AgentStatus]
 
 
-def deploy(release: Release, host: str, port: int, visitor: str | None = None) -> Deployed:
+def deploy(release: Release, door: Door | None, visitor: str | None = None) -> Deployed:
     """Returns once the team serves. A `visitor` only comes to run a job."""
     name = release.team.name
     with _turn(name):
         if visitor and (guest := _visit(name, visitor, release)):
             return guest
-        if not (others := _applications()) and not _serve_runs():
-            listen(host, port, patience_s=0).close()
-            serve.start(proxy_location="EveryNode", http_options={"host": host, "port": port})
-        before = _find(name)
+        if not _serve_runs():
+            _start_serve(*door or _any_door())
+        others, before = _applications(), _find(name)
         if name in others and not before and not _is_team(name):
             raise ShoalError(f"Serve has another application called {name}.", Cause.INVALID)
         prefix = others.get(name) or ("/" if "/" not in others.values() else f"/teams/{name}")
@@ -110,6 +114,22 @@ def statuses() -> list[TeamStatus]:
     return [_status(found) for name in _team_names() if (found := _find(name))]
 
 
+def _start_serve(host: str, port: int) -> None:
+    with listen(host, port, patience_s=0) as probe:
+        port = probe.getsockname()[1]
+    serve.start(proxy_location="EveryNode", http_options={"host": host, "port": port})
+
+
+def _any_door() -> Door:
+    """One that a run can reach from any node, and that a later `shoal deploy` would expect."""
+    host = "127.0.0.1" if is_loopback(ray.util.get_node_ip_address()) else "0.0.0.0"
+    try:
+        listen(host, USUAL_PORT, patience_s=0).close()
+    except ShoalError:
+        return host, 0
+    return host, USUAL_PORT
+
+
 def _home_of(name: str) -> Path:
     return Path.home() / ".shoal" / name
 
@@ -146,14 +166,15 @@ def _install(release: Release, prefix: str, *, temporary: bool) -> Deployed:
     http = _get_global_client().http_config
     everywhere = http.host in ("0.0.0.0", "::")
     url = url_of(ray.util.get_node_ip_address() if everywhere else http.host, http.port)
-    deployed = Deployed(site, state, url + prefix.rstrip("/"), token, temporary)
+    tenure = before.tenure if before else site.release
+    deployed = Deployed(site, state, url + prefix.rstrip("/"), token, tenure, temporary)
     if before == deployed:
         return before
     _prepare_models(site.team)
     if before:
         application.make_way(before.site, site.team)
     bundle.unpack(site.team.folder, str(site.files), lambda: release.bundle)
-    application.ask(site.start(Resident, "supervisor", deployed, before is not None).deployed)
+    application.ask(site.start(Resident, "supervisor", deployed).deployed)
     application.warm_up(site)
     return deployed
 
@@ -192,7 +213,7 @@ def _state(release: Release, before: Deployed | None) -> tuple[StateFolder, str]
         return before.state, release.token or before.token
     state = StateFolder(path or _home_of(release.team.name) / "state", release.store)
     with state.owned(STATE_PATIENCE_S, release.token):
-        open_database(state.store).close()
+        check_vacant(state.store, release.team.name)
         return state, release.token or state.token() or ""
 
 
@@ -212,8 +233,7 @@ def _launchable(team: Team) -> list[Amounts]:
 
 def _remove(name: str) -> None:
     """Unfinished jobs stay in the store."""
-    if found := _find(name):
-        application.wind_down(found.site)
+    application.wind_down(namespace_of(name))
     if name in _applications():
         serve.delete(name)
     application.dismiss(namespace_of(name))
@@ -267,9 +287,13 @@ def _status(found: Deployed) -> TeamStatus:
     team = found.site.team
     app = serve.status().applications.get(team.name)
     deployments = app.deployments if app else {}
+    status = app.status.value.lower() if app else "not served"
+    try:
+        loads = application.ask(found.site.supervisor().load)
+    except ShoalError as error:
+        loads, status = {}, str(error)
     agents = {}
-    for name, load in application.ask(found.site.supervisor().load).items():
+    for name, load in loads.items():
         problem = application.problem_of(deployments[name]) if name in deployments else ""
         agents[name] = AgentStatus(load.replicas, load.running, load.backlog, problem)
-    status = app.status.value.lower() if app else "not served"
     return TeamStatus(team.name, team.version, status, found.url, str(found.state.path), agents)

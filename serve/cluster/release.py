@@ -12,6 +12,7 @@ from shoal.actors.spec.loading import load_team, team_variables
 from shoal.actors.spec.servers import ServerSpec
 from shoal.actors.spec.team import Team
 from shoal.serve.bundle import pack
+from shoal.skills.git import is_url
 
 OF_THE_MACHINE = {"HOME", "PATH", "PWD", "TMPDIR", "USER"}
 UPLOADED = "_ray_pkg_"
@@ -52,10 +53,12 @@ class Release:
         folders, skills = {"": team.folder}, []
         for number, entry in enumerate(team.skills):
             found = (team.folder / entry).resolve()
-            if found.is_relative_to(team.folder) and not Path(entry).is_absolute():
+            if is_url(entry):  # each node clones it
                 skills.append(entry)
-            else:
-                skills.append(f"{OUTSIDE_SKILLS}/{number}/{found.name}")
+            elif found.is_relative_to(team.folder):
+                skills.append(str(found.relative_to(team.folder)))
+            else:  # its last two names make its skills' namespace
+                skills.append(str(Path(OUTSIDE_SKILLS, str(number), found.parent.name, found.name)))
                 folders[skills[-1]] = found
         try:
             bundle = pack(folders)

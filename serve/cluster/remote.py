@@ -9,13 +9,10 @@ from shoal.serve.cluster.release import Release
 from shoal.serve.cluster.resident import Deployed
 from shoal.serve.site import on_head
 
-VISIT_AT = "0.0.0.0", 8000
-"""Where Serve listens if a run has to start it: the run may be on any node, or on none."""
-
 
 class Cluster:
     def deploy(self, release: Release, host: str, port: int) -> Deployed:
-        return on_head(head.deploy, release, host, port)
+        return on_head(head.deploy, release, (host, port))
 
     def down(self, name: str) -> None:
         on_head(head.down, name)
@@ -29,6 +26,6 @@ class Cluster:
         visitor = uuid.uuid4().hex
         try:
             found = on_head(head.join, name, visitor)
-            yield found or on_head(head.deploy, release(), *VISIT_AT, visitor)
+            yield found or on_head(head.deploy, release(), None, visitor)
         finally:
             on_head(head.leave, name, visitor)

@@ -17,19 +17,20 @@ class Deployed:
     state: StateFolder
     url: str
     token: str = field(repr=False)
+    tenure: str
     temporary: bool = False
     """Started for `shoal run`, and taken down when the last of those has left."""
 
 
 class Resident(SupervisorActor):
-    async def __init__(self, deployed: Deployed, taking_over: bool) -> None:  # type: ignore[misc]
+    async def __init__(self, deployed: Deployed) -> None:  # type: ignore[misc]
         self._deployed = deployed
         self._visitors: set[str] = set()
         # Held for life, so that a command on the head goes through HTTP and not to the store.
         self._holding = ExitStack()
         self._holding.enter_context(deployed.state.owned(STATE_PATIENCE_S, deployed.token))
         deployed.state.announce(deployed.url)
-        await super().__init__(deployed.site, deployed.state.store, taking_over)  # type: ignore[misc]
+        await super().__init__(deployed.site, deployed.state.store, deployed.tenure)  # type: ignore[misc]
 
     async def deployed(self) -> Deployed:
         return self._deployed

@@ -1,13 +1,13 @@
 """Where `shoal serve` and `shoal run` put a team: on this machine, or on a Ray cluster."""
 
 import os
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.http import is_loopback
@@ -19,6 +19,9 @@ from shoal.serve import logs
 from shoal.serve.cluster.connection import address_of_job, connected
 from shoal.serve.cluster.release import Release, check_name, is_uploaded
 from shoal.serve.state_folder import StateFolder
+
+if TYPE_CHECKING:
+    from shoal.serve.site import RaySite
 
 T = TypeVar("T")
 
@@ -76,7 +79,10 @@ class Serving:
             say(f"Serving {team.name} at {laptop.url}")
             if not self.no_auth:
                 say(f"The token is SHOAL_TOKEN if that is set, or else in {state.path / 'token'}")
-            self._stay(partial(_read_team, self.place), lambda read: laptop.serve(*read))
+            assert laptop.site
+            self._stay(
+                laptop.site, partial(_read_team, self.place), lambda read: laptop.serve(*read)
+            )
 
     def _on_cluster(self, address: str) -> None:
         path, state = self.place.team, self.place.state
@@ -98,17 +104,23 @@ class Serving:
                 deployed = cluster.deploy(release, self.host, self.port)
                 say(f"Serving {name} at {deployed.url}")
                 say(f"The token is in {deployed.state.path / 'token'} on the head node")
-                self._stay(read, update)
+                self._stay(deployed.site, read, update)
             finally:
                 with suppress(ShoalError):  # it never started, or someone has taken it down
                     cluster.down(name)
 
-    def _stay(self, read: Callable[[], T], update: Callable[[T], None]) -> None:
-        if not self.reload:
-            threading.Event().wait()
+    def _stay(self, site: "RaySite", read: Callable[[], T], update: Callable[[T], None]) -> None:
+        from shoal.serve.application import check
+
+        while not self.reload:
+            check(site)
+            time.sleep(1)
         from shoal.serve.reloading import afresh, edits
 
-        for _ in edits(self.place.team):
+        for edited in edits(self.place.team):
+            check(site)
+            if not edited:
+                continue
             try:
                 update(afresh(read, self._before_dotenv))
                 say("Reloaded.")

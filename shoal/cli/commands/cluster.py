@@ -60,7 +60,7 @@ def status(address: str, as_json: bool) -> None:
         say("No team is deployed.")
     for team in teams:
         click.echo(f"{team.name}  {team.version}  {team.status}  {team.url}")
-        width = max(map(len, team.agents))
+        width = max(map(len, team.agents), default=0)
         for name, it in team.agents.items():
             counts = f"{it.replicas} replicas  {it.running} running  {it.backlog} waiting"
             click.echo(visible(f"  {name:<{width}}  {counts}  {it.problem}".rstrip()))
