@@ -6,18 +6,20 @@ import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import import_module
+from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.queries import GetLoad
 from shoal.serve import endpoints
-from shoal.serve.auth import FrontDoor
+from shoal.serve.auth import PUBLIC, FrontDoor
 from shoal.serve.dependencies import Via
 from shoal.serve.gateway import Gateway
-from shoal.serve.refusals import INTERNAL_ERROR, invalid, refusal
+from shoal.serve.refusals import INTERNAL_ERROR, Refusal, invalid, refusal
 from shoal.serve.tokens import Tokens
 
 SERVED_ONLY = ("mcp",)
@@ -26,26 +28,55 @@ SERVED_ONLY = ("mcp",)
 log = logging.getLogger(__name__)
 
 
+class App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds the token, which is checked before FastAPI sees a request."""
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for path, operations in schema["paths"].items():
+            for method, operation in operations.items():
+                is_public = PUBLIC.fullmatch(f"{method.upper()} {path}")
+                operation["security"] = [] if is_public else [{"token": []}]
+        return schema
+
+
 def build_app(
     gateway: Gateway, token: str, *, no_auth: bool = False, served: bool = True
 ) -> FastAPI:
     """An app that is not `served` has the REST API alone."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        gateway.close()
+
     team = gateway.team
-    app = FastAPI(title=team.name, version=team.version, docs_url=None, redoc_url=None)
+    app = App(
+        title=team.name,
+        version=team.version,
+        docs_url=None,
+        redoc_url=None,
+        responses={"4XX": {"model": Refusal}},
+        lifespan=lifespan,
+    )
     app.state.gateway, app.state.tokens = gateway, Tokens(gateway)
     app.add_middleware(FrontDoor, team.http, app.state.tokens, token, no_auth)
     for kind in (ShoalError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
+    # Routes are tried in turn, so the busiest come first.
+    busiest, others = _a2a_routes(app, gateway, token, no_auth) if served else ([], [])
+    app.router.routes[:0] = busiest
     app.add_api_route("/healthz", _health)
     for found in pkgutil.iter_modules(endpoints.__path__):
         if served or found.name not in SERVED_ONLY:
             app.include_router(import_module(f"{endpoints.__name__}.{found.name}").router)
-    if served:
-        _add_a2a(app, gateway, token, no_auth)
+    app.router.routes += others
     return app
 
 
-def _add_a2a(app: FastAPI, gateway: Gateway, token: str, no_auth: bool) -> None:
+def _a2a_routes(
+    app: FastAPI, gateway: Gateway, token: str, no_auth: bool
+) -> tuple[list[Route], list[Route]]:
     from shoal.serve.a2a.handler import Handler
     from shoal.serve.a2a.routes import rest_routes, rpc_routes
 
@@ -58,8 +89,7 @@ def _add_a2a(app: FastAPI, gateway: Gateway, token: str, no_auth: bool) -> None:
         deliveries.cancel()
 
     app.include_router(APIRouter(lifespan=delivering))
-    app.router.routes[:0] = rpc_routes(handler)  # routes are tried in turn, and these are busiest
-    app.router.routes += rest_routes(handler)
+    return rpc_routes(handler), rest_routes(handler)
 
 
 async def _health(gateway: Via) -> str:

@@ -14,8 +14,6 @@ from shoal.serve.limits import Rates, TooLarge, check_nesting, read_body
 from shoal.serve.refusals import Unauthenticated, refusal
 from shoal.serve.tokens import TOKEN_PREFIX, Tokens
 
-__all__ = ["OPERATOR", "Caller", "FrontDoor"]
-
 PUBLIC = re.compile(
     r"(GET|HEAD) (/healthz|/ui(/.*)?|(/agents/[^/]+)?/\.well-known/(agent-card|agent|jwks)\.json)"
     r"|POST /api/sign-in"

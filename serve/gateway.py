@@ -41,8 +41,7 @@ class Gateway:
     def job_for(self, caller: Caller, submission: Submission, trace: str | None = None) -> q.Submit:
         """One caller sending one message id with the same content always gets the same job id."""
         to = submission.to or self.team.front_door
-        if not (to == LEAD or caller.may_use(to)):
-            raise ShoalError(f"This token may not use '{to}'.", Cause.REFUSED)
+        _check_may_use(caller, to)
         if submission.priority > 0 and not caller.is_operator:
             raise ShoalError("Only an operator can put a job ahead of others.", Cause.REFUSED)
         if submission.hops > (most := self.team.limits.hops):
@@ -70,6 +69,7 @@ class Gateway:
             submission.hops,
             submission.traceparent or (trace and trace[:MAX_TRACEPARENT_CHARS]),
             read_only=submission.read_only,
+            most_jobs=caller.quota.jobs,
         )
         return q.Submit(request, files)
 
@@ -96,6 +96,15 @@ class Gateway:
         """The job's events so far."""
         async with aclosing(self.updates(job, None, after)) as updates:
             return (await anext(updates)).events
+
+    async def rerun(self, caller: Caller, query: q.Retry | q.Fork) -> JobStatus:
+        """The caller's token may be a narrower one than that which made the job."""
+        _check_may_use(caller, (await self.ask(q.GetStatus(query.job, caller.owner))).to)
+        return await self.ask(query)
+
+    def close(self) -> None:
+        if self._running:
+            self._running.cancel()
 
     async def files(self, job: str, owner: str | None) -> dict[str, File]:
         await self.ask(q.GetStatus(job, owner))
@@ -170,6 +179,11 @@ class Gateway:
 
     def _resume(self, unsent: list[Any]) -> list[q.Watch]:
         return [watch for watch, _ in self._watches.values()]
+
+
+def _check_may_use(caller: Caller, to: str) -> None:
+    if not (to == LEAD or caller.may_use(to)):
+        raise ShoalError(f"This token may not use '{to}'.", Cause.REFUSED)
 
 
 def _lower(wanted: Number | None, quota: Number | None) -> Number | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from starlette.responses import JSONResponse
@@ -18,13 +19,26 @@ INTERNAL_ERROR = "The server met an internal error. Its log has the details."
 SHOWN_PROBLEMS = 10
 
 
+@dataclass
+class Reason:
+    cause: Cause
+    message: str
+
+
+@dataclass
+class Refusal:
+    """The body of every error outside A2A and MCP."""
+
+    error: Reason
+
+
 class Unauthenticated(ShoalError):
     def __init__(self, message: str = "Send `Authorization: Bearer TOKEN`.") -> None:
         super().__init__(message, Cause.REFUSED)
 
 
 def refusal(error: ShoalError, status: int | None = None) -> JSONResponse:
-    body = {"error": {"cause": error.cause, "message": str(error)}}
+    body = asdict(Refusal(Reason(error.cause, str(error))))
     if isinstance(error, Unauthenticated):
         return JSONResponse(body, 401, {"WWW-Authenticate": "Bearer"})
     wait = error.failure.retry_after

@@ -39,8 +39,8 @@ class Tokens:
             raise ShoalError(f"'{OPERATOR.name}' is the name of the team's token.", Cause.INVALID)
         offered = self._gateway.team.offerings
         for name in wanted.agents or ():
-            # The agents of peers and of the registry come and go, and have a dot in their names.
-            if name not in offered and "." not in name:
+            # The agents of peers and of the registry come and go, and have a slash in their names.
+            if name not in offered and "/" not in name:
                 message = (
                     f"The team has no agent or workflow '{name}'. It has: {', '.join(offered)}."
                 )

@@ -19,7 +19,7 @@ from shoal.serve.state_folder import StateFolder
 def unserved(team: Team, state: StateFolder) -> Iterator[FastAPI]:
     """The caller owns `state`."""
     with contextlib.closing(Store(open_database(state.store))) as store:
-        store.claim()
+        store.ownership.visit(team.name)
         # With no places, jobs stay queued and their clocks stand still.
         places = {"jobs": 0, "queue": team.limits.jobs + team.limits.queue}
         dormant = team.model_copy(update={"limits": team.limits.model_copy(update=places)})

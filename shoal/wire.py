@@ -1,6 +1,8 @@
 """HTTP to a served team: typed errors, and patience with a server that is restarting."""
 
 import asyncio
+import os
+import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -15,6 +17,20 @@ from shoal.actors.spec.values import Json
 T = TypeVar("T")
 
 RECONNECT_DELAY_S = 0.25
+
+
+def tls_settings() -> ssl.SSLContext | bool:
+    """SHOAL_CA names a private authority, and SHOAL_CERT a client certificate with its key."""
+    authority, certificate = os.environ.get("SHOAL_CA"), os.environ.get("SHOAL_CERT")
+    if not (authority or certificate):
+        return True
+    try:
+        context = ssl.create_default_context(cafile=authority or None)
+        if certificate:
+            context.load_cert_chain(certificate, password="")
+    except OSError as error:
+        raise ShoalError(f"Cannot use SHOAL_CA or SHOAL_CERT: {error}", Cause.INVALID) from None
+    return context
 
 
 class Wire:
@@ -74,6 +90,8 @@ class Wire:
                     yield chunk
         except httpx.TransportError as error:
             message = f"Cannot reach the team at {self._http.base_url}: {error or 'no answer'}."
+            if "CERTIFICATE_VERIFY_FAILED" in message:
+                message, cause = f"{message} SHOAL_CA names a private authority.", Cause.REFUSED
             raise ShoalError(message, cause) from None
 
 

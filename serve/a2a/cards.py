@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from a2a import types as a2a
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from google.protobuf.json_format import MessageToDict
 from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,6 +17,9 @@ from shoal.actors.spec.values import digest
 from shoal.serve.a2a.signing import Signer
 from shoal.serve.callers import Caller
 
+CARD_PATH = "/.well-known/agent-card.json"
+OLD_CARD_PATH = "/.well-known/agent.json"
+"""The card here also has the fields of version 0.3, which the schema of 1.0 forbids."""
 SCHEMAS_EXTENSION = "urn:shoal:schemas:1"
 CACHE_S = 60
 KEPT_CARDS = 256
@@ -33,7 +37,8 @@ class Cards:
         self.signer = Signer(team.folder / key, str(team.http.public_url)) if key else None
 
     async def serve(self, request: Request) -> Response:
-        body, tag = self._public(request.path_params.get("agent"), self._root(request))
+        is_old = request.scope["path"].endswith(OLD_CARD_PATH)
+        body, tag = self._public(request.path_params.get("agent"), self._root(request), is_old)
         headers = {"ETag": tag, "Cache-Control": f"max-age={CACHE_S}", "Last-Modified": self._made}
         if tag.removeprefix("W/") in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)
@@ -47,10 +52,11 @@ class Cards:
     def _root(self, request: Request) -> str:
         return str(self._team.http.public_url or request.base_url).rstrip("/")
 
-    def _render(self, name: str | None, root: str) -> tuple[bytes, str]:
+    def _render(self, name: str | None, root: str, is_old: bool) -> tuple[bytes, str]:
         card = self._card(name, root, None)
-        tag = f'W/"{digest([agent_card_to_dict(card), self.signer and self.signer.key_id])}"'
-        return to_json(agent_card_to_dict(self.signer.sign(card) if self.signer else card)), tag
+        tag = f'W/"{digest([MessageToDict(card), self.signer and self.signer.key_id])}"'
+        card = self.signer.sign(card) if self.signer else card
+        return to_json(agent_card_to_dict(card) if is_old else MessageToDict(card)), tag
 
     def _card(self, name: str | None, root: str, caller: Caller | None) -> a2a.AgentCard:
         team = self._team

@@ -19,7 +19,7 @@ from shoal.serve.a2a.cards import Cards
 from shoal.serve.a2a.errors import translated
 from shoal.serve.a2a.parts import is_message, parts_of
 from shoal.serve.a2a.push import Webhooks
-from shoal.serve.a2a.sending import Sending
+from shoal.serve.a2a.sending import Sending, is_turned_down
 from shoal.serve.callers import Caller
 from shoal.serve.gateway import Gateway
 from shoal.serve.outside import Outside
@@ -101,6 +101,8 @@ class Handler(RequestHandler):
     ) -> a2a.TaskPushNotificationConfig:
         with translated(context):
             job = await self._find(params.task_id, context)
+            if is_turned_down(job):
+                raise UnsupportedOperationError(f"Task {job.id} was rejected, and never began.")
             await self.webhooks.check(params)
             return await self.webhooks.add(job, params, legacy=_is_legacy(context))
 
@@ -153,7 +155,7 @@ class Handler(RequestHandler):
             job = await self._sending.follow_up(_caller(context), message, content)
         else:
             job = await self._sending.begin(request, message, content, waits=waits and not pushes)
-        if pushes:
+        if pushes and not is_turned_down(job):
             await self.webhooks.add(job, webhook, legacy=_is_legacy(context))
         return job, content
 

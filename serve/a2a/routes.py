@@ -18,13 +18,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.serve.a2a.cards import CARD_PATH, OLD_CARD_PATH
 from shoal.serve.a2a.handler import Handler
 from shoal.serve.a2a.parts import JSON_TYPE, with_integers
 from shoal.serve.a2a.signing import KEYS_PATH
 from shoal.serve.refusals import refusal
 
 PREFIXES = ("", "/agents/{agent}")
-CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 
 def rpc_routes(handler: Handler) -> list[Route]:
@@ -39,7 +39,7 @@ def rpc_routes(handler: Handler) -> list[Route]:
 def rest_routes(handler: Handler) -> list[Route]:
     routes = []
     for prefix in PREFIXES:
-        routes += [Route(prefix + path, handler.cards.serve) for path in CARD_PATHS]
+        routes += [Route(prefix + path, handler.cards.serve) for path in (CARD_PATH, OLD_CARD_PATH)]
         made = create_rest_routes(handler, _Contexts(), True, path_prefix=prefix)
         routes += [it for it in made if isinstance(it, Route)]  # not the catch-all for tenants
     if signer := handler.cards.signer:
@@ -100,8 +100,9 @@ class _Binding:
             error = ContentTypeNotSupportedError(f"Send `Content-Type: {JSON_TYPE}`.")
             if self.is_rpc:
                 return JSONResponse(build_error_response(None, error))
-            payload = build_rest_error_payload(error)
-            return JSONResponse(payload, payload["error"]["code"])
+            return JSONResponse(
+                {"error": build_rest_error_payload(error)["error"] | {"code": 415}}, 415
+            )
         return None
 
     def _mend(self, start: Message, scope: Scope, asked: Headers) -> None:

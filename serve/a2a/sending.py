@@ -25,6 +25,11 @@ def scope_of(job: str) -> str:
     return f"{job}/a2a"
 
 
+def is_turned_down(job: JobStatus) -> bool:
+    """It stands for a message that never became a job."""
+    return job.cursor == 0
+
+
 class Sending:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway

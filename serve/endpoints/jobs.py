@@ -180,7 +180,7 @@ async def answer(job: Label, reply: Reply, gateway: Via, caller: Anyone) -> JobS
 @router.post("/jobs/{job}/retry")
 async def retry(job: Label, gateway: Via, caller: Anyone) -> JobStatus:
     """Runs again only what failed."""
-    return await gateway.ask(q.Retry(job, caller.owner))
+    return await gateway.rerun(caller, q.Retry(job, caller.owner))
 
 
 @router.post("/jobs/{job}/forks", status_code=202)
@@ -188,7 +188,7 @@ async def fork(
     job: Label, step: Annotated[Label, Body(embed=True)], gateway: Via, caller: Anyone
 ) -> JobStatus:
     """Makes a new job that runs this step and its dependants again."""
-    return await gateway.ask(q.Fork(job, caller.owner, step, uuid.uuid4().hex))
+    return await gateway.rerun(caller, q.Fork(job, caller.owner, step, uuid.uuid4().hex))
 
 
 @router.post("/prune")
