@@ -45,6 +45,10 @@ class ServerHost:
     async def invoke(self, method: str, *args: Any, **kwargs: Any) -> Any:
         return await getattr(self._servers, method)(*args, **kwargs)
 
+    async def warm_up(self, server: str) -> None:
+        with suppress(ShoalError):  # whoever needs the server is told
+            await self._servers.list_tools(server)
+
     async def call_tool(self, ticket: str, *args: Any) -> McpResult:
         progress = self._calls[ticket] = _Progress()
         try:

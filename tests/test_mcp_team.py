@@ -19,6 +19,8 @@ from tests.harness import SHOAL, Served, copy_team, outcome, reaches, task_state
 from tests.test_mcp import HERE, is_running, listening
 
 pytestmark = pytest.mark.full
+RAYS_OWN_SOCKETS = 5
+"""Ray opens and closes connections between its processes as it sees fit."""
 PUPPET = HERE / "servers/puppet.py"
 
 
@@ -50,7 +52,9 @@ async def parked(job):
     """Once this returns, the task can only go on by a replay."""
 
     async def is_parked():
-        return set((await task_states(job)).values()) == {"waiting"}
+        [state] = (await task_states(job)).values()
+        assert state not in ("completed", "failed"), await job.status()
+        return state == "waiting"
 
     await until(is_parked)
     [question] = (await job.status()).questions
@@ -112,7 +116,11 @@ async def test_many_tools_are_searched_and_finds_outlive_a_summary_and_a_replay(
     moves = iter(
         [
             call("find_tools", query="the parcel of branch321"),
-            Answer("long " * 22_000, [call("find_tools", query="read the memory graph")]),
+            Answer(
+                "long " * 22_000,
+                [call("find_tools", query="read the memory graph")],
+                output_tokens=9,
+            ),
             call("ask", question="Go on?"),
             use("crowd_parcel_321", tag=tag),
             "done",
@@ -298,16 +306,20 @@ async def test_a_replay_keeps_to_its_journal_when_the_tools_have_changed(team, s
 
 
 async def test_a_server_that_hangs_or_is_disabled_fails_only_its_own_calls(team):
-    hung, shelved, fine = await asyncio.gather(
-        by_hand(team, "hung.any"), by_hand(team, "shelved.any"), by_hand(team, "puppet.give")
+    stranded, hung, shelved, fine = await asyncio.gather(
+        outcome(team, "Try", to="stranded"),
+        by_hand(team, "hung.any"),
+        by_hand(team, "shelved.any"),
+        by_hand(team, "puppet.give"),
     )
     assert "'hung' cannot be started: no answer within 1 s" in hung.error.message
+    assert stranded.error.message == hung.error.message
     assert "'shelved' is disabled" in shelved.error.message
     assert fine.output == "give done"
 
 
 @asynccontextmanager
-async def mcp_client(shed, way, **options):
+async def mcp_client(shed, way, headers=None, **options):
     if way == "stdio":
         target = mcp.StdioServerParameters(
             command=SHOAL[0], args=[*SHOAL[1:], "mcp", str(shed.folder)], env=os.environ | shed.env
@@ -316,7 +328,7 @@ async def mcp_client(shed, way, **options):
             yield client
         return
     async with (
-        httpx2.AsyncClient(headers=shed.headers, trust_env=False, timeout=None) as http,
+        httpx2.AsyncClient(headers=headers or shed.headers, trust_env=False, timeout=None) as http,
         mcp.Client(
             streamable_http_client(f"{shed.url}/mcp", http_client=http), **options
         ) as client,
@@ -328,7 +340,7 @@ async def mcp_client(shed, way, **options):
 async def test_the_official_client_runs_a_workflow_and_long_jobs(shed, way, mode):
     async with mcp_client(shed, way, mode=mode) as client:
         names = [tool.name for tool in (await client.list_tools()).tools]
-        assert names[:4] == ["hand", "clerk", "seeker", "sums"]
+        assert names[:5] == ["hand", "clerk", "seeker", "stranded", "sums"]
         summed = await client.call_tool("sums", {"input": {"a": 1, "b": 2}})
         assert (summed.content[0].text, summed.structured_content["output"]) == ("6", 6)
         wrong = await client.call_tool("sums", {"input": {"a": "one"}})
@@ -365,6 +377,23 @@ async def test_a_client_with_forms_is_asked_questions_and_no_client_approves(she
     assert httpx.post(f"{shed.url}/mcp", json={}, trust_env=False).status_code == 401
 
 
+async def test_a_caller_reaches_only_its_own_tools_and_jobs(team, shed):
+    other = await team.submit("ask", to="hand")
+    await other.wait()
+    wanted = {"name": "partner", "agents": ["sums"]}
+    token = json.loads(await team.wire.request("POST", "/api/tokens", wanted))["token"]
+    async with mcp_client(shed, "http", {"Authorization": f"Bearer {token}"}) as client:
+        names = [tool.name for tool in (await client.list_tools()).tools]
+        assert names == ["sums", "job_wait", "job_answer", "job_cancel"]
+        with pytest.raises(mcp.MCPError, match="no tool hand"):
+            await client.call_tool("hand", {"text": "ask"})
+        for tool in names[1:]:
+            more = {"question": "q1", "answer": "W1"} if tool == "job_answer" else {}
+            refused = await client.call_tool(tool, {"job": other.id, **more})
+            assert refused.is_error and "no job" in refused.content[0].text
+    assert (await other.status()).state == "input-required"
+
+
 async def test_a_killed_server_costs_one_question_and_the_next_call_reconnects(team, shed):
     job = await team.submit("puppet.give", to="hand", input={"tag": (tag := unique()), "hang": 1})
     await until(lambda: shed.lines(tag))
@@ -390,13 +419,17 @@ async def test_nothing_leaks_over_500_runs_and_hard_kills(team, shed, model):
     def descriptors():
         return sum(process.num_fds() for process in (*owners(), *children()))
 
+    async def is_at_baseline():
+        await use_every_server()
+        return len(children()) == len(servers) and descriptors() <= baseline + RAYS_OWN_SOCKETS
+
     await use_every_server()
     servers, baseline = children(), descriptors()
     tools = ["own.pid", "puppet.give", "workshop.about", "web.about"] * 125
     runs = await asyncio.gather(*(by_hand(team, tool) for tool in tools))
     assert {run.state for run in runs} == {"completed"}
     assert set(children()) == set(servers)
-    await until(lambda: descriptors() <= baseline)
+    await until(is_at_baseline)
 
     job = await team.submit("puppet.give", to="hand", input={"tag": (tag := unique()), "hang": 1})
     await until(lambda: shed.lines(tag))
@@ -405,13 +438,7 @@ async def test_nothing_leaks_over_500_runs_and_hard_kills(team, shed, model):
     assert (await parked(job)).kind == "unknown-outcome"
     replica.kill()
     await until(lambda: not any(is_running(it.pid) for it in servers))
-
-    async def is_back():
-        await use_every_server()
-        return len(children()) == len(servers)
-
-    await until(is_back)
-    await until(lambda: descriptors() <= baseline)
+    await until(is_at_baseline)
     assert shed.lines(tag) == ["give"]
 
 

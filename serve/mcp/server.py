@@ -21,7 +21,7 @@ from shoal.actors.spec.submission import Reply, Submission
 from shoal.actors.spec.team import Team
 from shoal.actors.spec.values import Json, as_text, plain
 from shoal.actors.spec.work import JobState, JobStatus, Question
-from shoal.serve.mcp.tools import ANSWER, CANCEL, JOB_TOOLS, WAIT, WAIT_S, tool_names, tool_of
+from shoal.serve.mcp.tools import ANSWER, CANCEL, ID, JOB_TOOLS, WAIT, WAIT_S, tool_names, tool_of
 
 Context = ServerRequestContext[Any, Any]
 Result = types.CallToolResult | types.InputRequiredResult
@@ -99,6 +99,8 @@ async def _act(
 ) -> str:
     """Does what the call asks, and says which job to follow."""
     if job := params.request_state:  # a form has come back; the job's owner is checked as ever
+        if schema_errors(ID, job):
+            raise ShoalError("The request's state names no job.", Cause.INVALID)
         for question, response in (params.input_responses or {}).items():
             if not isinstance(response, types.ElicitResult) or response.action == "cancel":
                 raise ShoalError(f"Job {job} still waits for an answer to {question}: {ANSWER}.")

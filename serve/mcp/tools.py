@@ -15,7 +15,7 @@ WAIT_S = 45
 MAX_WAIT_S = 3600
 MAX_NAME_CHARS = 64
 
-_ID = {"type": "string", "minLength": 1, "maxLength": 256, "pattern": "^[\\w-]+$"}
+ID = {"type": "string", "minLength": 1, "maxLength": 256, "pattern": "^[\\w-]+$"}
 _WAIT = {
     "type": "number",
     "minimum": 0,
@@ -35,19 +35,19 @@ JOB_TOOLS = {
         types.Tool(
             name=WAIT,
             description="Wait for a job that has not finished, and get its result.",
-            input_schema=_object({"job": _ID, "wait": _WAIT}, ["job"]),
+            input_schema=_object({"job": ID, "wait": _WAIT}, ["job"]),
             annotations=types.ToolAnnotations(read_only_hint=True),
         ),
         types.Tool(
             name=ANSWER,
             description="Answer a job's question, and wait for its result.",
             input_schema=_object(
-                {"job": _ID, "question": _ID, "answer": {"type": "string"}, "wait": _WAIT},
+                {"job": ID, "question": ID, "answer": {"type": "string"}, "wait": _WAIT},
                 ["job", "question", "answer"],
             ),
         ),
         types.Tool(
-            name=CANCEL, description="Cancel a job.", input_schema=_object({"job": _ID}, ["job"])
+            name=CANCEL, description="Cancel a job.", input_schema=_object({"job": ID}, ["job"])
         ),
     )
 }

@@ -25,6 +25,7 @@ agents:
     approve: [web.echo, web.price]
     reads: ["workshop.notes://day/", "workshop.prompt:review"]
     redact: [ssn]
+    replicas: {max: 1}
   clerk:
     description: Carries its tools.
     tools: [puppet.*, workshop.book, workshop.mixed, web.add, own.pid, ask]
@@ -33,6 +34,9 @@ agents:
   seeker:
     description: Searches for its tools.
     tools: [crowd.*, filesystem.*, everything.*, memory.*, git.*, time.*, ask]
+  stranded:
+    description: Needs a server that never starts.
+    tools: [hung.*]
 workflows:
   sums:
     description: Adds two numbers, and doubles the sum.
