@@ -72,7 +72,7 @@ class Outsider(AgentExecutor):
 
     async def execute(self, context, event_queue):
         self.received.append(context)
-        verb, _, rest = context.get_user_input().partition(" ")
+        verb, _, rest = context.get_user_input().partition("\n")[0].partition(" ")
         if verb == "bare":
             return await event_queue.enqueue_event(helpers.new_text_message(rest))
         if verb == "late":  # the caller gets no task id until the gate opens

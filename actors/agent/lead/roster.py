@@ -31,7 +31,8 @@ class Roster:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._remote: dict[str, Entry] = {}
-        self._setbacks: set[tuple[str, int]] = set()
+        self._setbacks: dict[int, str] = {}
+        """By the task that met it."""
         self._changes: Counter[str] = Counter()
         self._unwilling: set[str] = set()
         self._arrange()
@@ -46,8 +47,8 @@ class Roster:
         self._remote = {it["name"]: Entry(**it) for it in found["entries"]}
         news = {}
         for name, task, setback in found["setbacks"]:
-            if (name, task) not in self._setbacks:
-                self._setbacks.add((name, task))
+            if task not in self._setbacks:
+                self._setbacks[task] = setback
                 self._changes[name] += 1
                 news[name] = setback
                 if setback == "rejected" or self._changes[name] >= MOST_CHANGES:
@@ -63,6 +64,10 @@ class Roster:
         """After a plan failed: whether it stands, as each agent that rejected it has an equal."""
         news = await self.refresh(key) if self._remote else {}
         return bool(news) and all(news[it] == "rejected" and it in self.offerings for it in news)
+
+    def was_rejected(self, task: int) -> bool:
+        """Then the message that the task sent changed nothing, and needs no leave to be redone."""
+        return self._setbacks.get(task) == "rejected"
 
     async def _survey(self) -> Json:
         run, directory = self._run, directory_of(self._run.kit)
