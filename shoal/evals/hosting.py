@@ -24,6 +24,7 @@ from shoal.serve.state_folder import StateFolder
 POLL_S = 0.2
 LOOK_S = 30
 LAST_WORDS_CHARS = 2000
+WITHHELD = ("RAY_ADDRESS", "SHOAL_AGAINST_TOKEN")
 NO_TOKEN = "none"
 """Sent in place of a missing token, for which the client would take SHOAL_TOKEN."""
 
@@ -114,10 +115,11 @@ async def _served(target: Target) -> AsyncIterator[Client]:
     output = state.path / "serve.out"
     options = ["--port", "0", "--state", str(state.path)]
     options += ["--model", target.model] if target.model else []
+    inherited = {name: it for name, it in os.environ.items() if name not in WITHHELD}
     with output.open("wb") as stream:
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "shoal", "serve", *options, "--", target.where),
-            env=os.environ | {"SHOAL_TOKEN": token, "SHOAL_STORE": "", "SHOAL_AGAINST_TOKEN": ""},
+            env=inherited | {"SHOAL_TOKEN": token, "SHOAL_STORE": ""},  # set, so .env cannot
             stdin=asyncio.subprocess.DEVNULL,
             stdout=stream,
             stderr=stream,
