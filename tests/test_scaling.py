@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from shoal.actors.spec.http import is_loopback
-from tests.harness import Served, cli, copy_team, send, unique, until
+from tests.harness import Served, cli, copy_team, outcome, send, unique, until
 
 pytestmark = pytest.mark.full
 ONCE = ["before", "after"]
@@ -69,6 +69,11 @@ async def test_a_planned_step_warms_its_agent(tide, client):
     assert not tide.lines(f"{tag}-back")
     tide.open_gate(tag)
     await job.result()
+
+
+async def test_an_agent_that_cannot_start_on_demand_says_so(client):
+    status = await outcome(client, to="wreck")
+    assert "wreck could not start" in status.error.message and "sonar" in status.error.message
 
 
 async def test_a_killed_replica_is_replaced(tide, client):

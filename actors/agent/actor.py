@@ -9,8 +9,9 @@ import uvloop
 
 from shoal.actors.agent.behaviours import behaviour_of
 from shoal.actors.agent.models import Model, open_model
-from shoal.actors.agent.run import Kit
+from shoal.actors.agent.run import Behaviour, Draft, Kit, Run
 from shoal.actors.agent.worker import Worker
+from shoal.actors.spec.failure import ShoalError, failure_of
 from shoal.actors.spec.link import Link
 from shoal.actors.spec.team import Team
 
@@ -32,6 +33,20 @@ class Site(Protocol):
     def local_model(self, name: str) -> Model: ...
 
 
+class Unfit:
+    """Stands in for an agent that could not start on demand, whose tasks would wait for ever."""
+
+    strict = False
+
+    def __init__(self, name: str, error: Exception) -> None:
+        self.reason = f"{name} could not start: {failure_of(error).message}"
+        self.has_told = False
+
+    def begin(self, run: Run) -> Draft:
+        self.has_told = True
+        raise ShoalError(self.reason)
+
+
 class AgentActor:
     def __init__(self, site: Site, name: str) -> None:
         self._site = site
@@ -39,7 +54,13 @@ class AgentActor:
         self._own_servers: McpServers | None = None
         self._shared_servers: McpServers | None = None
         kit = Kit(site.team, name, site.join(name), self._model, self._servers)
-        self._worker = Worker(kit, behaviour_of(kit))
+        try:
+            self._behaviour: Behaviour = behaviour_of(kit)
+        except Exception as error:
+            if kit.agent.replicas.min:
+                raise  # the team's start fails with it
+            self._behaviour = Unfit(name, error)
+        self._worker = Worker(kit, self._behaviour)
         gc.freeze()
         # A loop of its own, so that a function that blocks cannot fail Serve's health checks.
         self._loop = uvloop.new_event_loop()
@@ -49,6 +70,8 @@ class AgentActor:
     def check_health(self) -> None:
         if self._serving.done():
             self._serving.result()
+        if isinstance(self._behaviour, Unfit) and self._behaviour.has_told:
+            raise RuntimeError(self._behaviour.reason)  # so that the next task gets a fresh try
 
     async def __del__(self) -> None:
         """Serve awaits this before it removes the replica."""

@@ -163,7 +163,7 @@ def _install(release: Release, prefix: str, *, temporary: bool) -> Deployed:
     site, before = _site(release), _find(release.team.name)
     check_fit(site.team, application.nodes(), _launchable(site.team))
     state, token = _state(release, before)
-    http = _get_global_client().http_config
+    http = _controller().http_config
     everywhere = http.host in ("0.0.0.0", "::")
     url = url_of(ray.util.get_node_ip_address() if everywhere else http.host, http.port)
     tenure = before.tenure if before else site.release
@@ -257,6 +257,11 @@ def _team_names() -> list[str]:
     return sorted(it.removeprefix(start) for it in spaces if it.startswith(start))
 
 
+def _controller() -> Any:
+    """Serve has no public way to tell its HTTP options or its routes."""
+    return _get_global_client()
+
+
 def _serve_runs() -> bool:
     try:
         ray.get_actor("SERVE_CONTROLLER_ACTOR", "serve")
@@ -269,7 +274,7 @@ def _applications() -> dict[str, str | None]:
     """Serve's applications, and their route prefixes."""
     if not _serve_runs():
         return {}
-    details = _get_global_client().get_serve_details()
+    details = _controller().get_serve_details()
     return {name: it.get("route_prefix") for name, it in details["applications"].items()}
 
 

@@ -30,7 +30,7 @@ class Resident(SupervisorActor):
         self._holding = ExitStack()
         self._holding.enter_context(deployed.state.owned(STATE_PATIENCE_S, deployed.token))
         deployed.state.announce(deployed.url)
-        await super().__init__(deployed.site, deployed.state.store, deployed.tenure)  # type: ignore[misc]
+        await super().__init__(deployed.site, deployed.state.store, deployed.tenure)
 
     async def deployed(self) -> Deployed:
         return self._deployed

@@ -1,6 +1,7 @@
 # Agents that come and go.
 name: tide
 planning: {match: words}
+limits: {lease: 2m}   # so that a starved test machine moves no task
 agents:
   surge:
     description: Has a side effect, waits for a gate, and has another.
@@ -11,6 +12,10 @@ agents:
     description: The same, always there.
     run: waves:ride
     repeatable: [look]
+  wreck:
+    description: Its module cannot be imported in a replica.
+    run: wreck:sail
+    replicas: {min: 0}
 workflows:
   crossing:
     description: One, then the other.
