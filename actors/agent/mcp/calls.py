@@ -122,7 +122,9 @@ def presentable(tool: Tool) -> Tool:
     if _is_sound(schema):
         return tool
     log.warning("The schema of %s is invalid, so a model is shown only part of it.", tool.name)
-    properties = {name: it if _is_sound(it) else {} for name, it in schema["properties"].items()}
+    properties: dict[str, Json] = {
+        name: it if _is_sound(it) else {} for name, it in schema["properties"].items()
+    }
     required = [name for name in properties if name in schema.get("required", ())]
     loose = {"type": "object", "properties": properties, "required": required}
     return replace(tool, parameters=loose)
