@@ -23,7 +23,7 @@ from shoal.actors.spec.submission import MAX_BATCH_JOBS, Receipt, Reply, Submiss
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import JobDetail, JobStatus
 from shoal.serve.state_folder import LOOPBACK, StateFolder
-from shoal.wire import Wire
+from shoal.wire import Wire, tls_settings
 
 PATIENCE_S = 30
 MAX_BATCH_BYTES = 4 * 2**20
@@ -67,6 +67,7 @@ async def connect(
         limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
         trust_env=parts.hostname not in LOOPBACK,
         transport=transport,
+        verify=tls_settings(),
     ) as http:
         client = Client(Wire(http, patience))
         try:

@@ -15,7 +15,7 @@ from shoal.actors.spec.functions import load_function
 from shoal.actors.spec.link import Link
 from shoal.actors.spec.queries import GetHistory
 from shoal.actors.spec.team import Agent, Team
-from shoal.actors.spec.tracing import span_id, trace_id
+from shoal.actors.spec.tracing import origin_of, span_id
 from shoal.actors.spec.values import Json, digest
 from shoal.actors.spec.work import Call, Envelope
 
@@ -91,7 +91,8 @@ class Run:
     def traceparent(self, call_key: str) -> str:
         """What to send with a call, so that the other side's spans join the job's trace."""
         job, task, _ = self.journal.lease
-        return f"00-{trace_id(job, self.envelope.traceparent)}-{span_id(job, task, call_key)}-01"
+        origin = origin_of(job, self.envelope.traceparent)
+        return f"00-{origin.trace}-{span_id(job, task, call_key)}-{origin.sampled:02x}"
 
     async def look_up(self, key: str, look: Callable[[], Awaitable[object]]) -> Json:
         """Journals a read of something that may change, so that a replay sees what this run saw."""

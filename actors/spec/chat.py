@@ -14,6 +14,8 @@ class Usage:
     output_tokens: int = 0
     cost: float = 0.0
     """USD; zero for a model with no price."""
+    uncached: int | None = field(default=None, compare=False)
+    """Of one call's input, what is known not to have been written to the provider's cache."""
 
     @property
     def tokens(self) -> int:

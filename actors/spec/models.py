@@ -109,4 +109,7 @@ class ModelSpec(Section):
         if self.price is None:
             return usage
         cost = usage.input_tokens * self.price.input + usage.output_tokens * self.price.output
+        if self.provider == "anthropic":  # which charges more for what it writes to its cache
+            surcharge = 1 if self.options.get("cache_control", {}).get("ttl") == "1h" else 0.25
+            cost += (usage.input_tokens - (usage.uncached or 0)) * self.price.input * surcharge
         return Usage(usage.input_tokens, usage.output_tokens, cost / 1e6)

@@ -1,20 +1,27 @@
 """A plan as a model writes it: plain text, and none of a step's powers."""
 
 import re
+from typing import Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
-from shoal.actors.spec.base import Name
 from shoal.actors.spec.plan import Plan, Step
 
 REQUEST_LINE = "\n\nThis is one part of the request: {{ text }}"
 
 
 class OutlineStep(BaseModel):
-    name: Name
     agent: str
+    name: str
     task: str
     needs: list[str] = []
+
+    @model_validator(mode="after")
+    def _named_as_steps_are(self) -> Self:
+        self.name, *self.needs = (
+            re.sub(r"\W+", "_", name)[:64] or "_" for name in (self.name, *self.needs)
+        )
+        return self
 
 
 class Outline(BaseModel):

@@ -19,15 +19,17 @@ from shoal.actors.spec.values import Json, as_text, digest
 TRIES = 3
 WORKFLOW_EXAMPLES = 2
 EXAMPLE_STEPS = 6
-INSTRUCTIONS = """\
-You divide a request among these agents:
-{agents}
-
-Reply with JSON only: {{"steps": [{{"name": "...", "agent": "...", "task": "...", "needs": []}}]}}
+NOBODY = "nobody"
+LOCAL_SHORTLIST = 5
+"""A small model that is shown many more agents than this tends to pick the first."""
+INSTRUCTIONS = f"""\
+You divide a request among agents. Reply with JSON only:
+{{"about": "...", "steps": [{{"agent": "...", "name": "...", "task": "...", "needs": []}}]}}
+- "about" says in a few English words what the request is about.
 - Use as few steps as you can: one, if one agent can do it all.
+- "agent" is the agent whose job that is, or "{NOBODY}" if it is the job of none of them.
 - "task" is a short instruction. Put no answers, dates or numbers in it unless the request has them.
-- "needs" lists the names of the steps whose results this step uses.
-- If no agent is meant for this kind of request, reply {{"steps": []}}."""
+- "needs" lists the names of the steps whose results this step uses."""
 
 
 class Planner:
@@ -97,15 +99,23 @@ class Planner:
         return {
             "same": same and same["outline"],
             "similar": [kept[it.name] for it in ranked],
-            "agents": await self._roster.shortlist(self._request),
+            "agents": await self._shortlist(),
         }
+
+    async def _shortlist(self) -> list[str]:
+        everyone = self._roster.descriptions
+        is_small = self._team.models[self._team.planning.model].provider == "local"
+        if not is_small or len(everyone) <= LOCAL_SHORTLIST:
+            return await self._roster.shortlist(self._request)
+        ranked = await match(self._team, everyone, lambda it: it.rank(self._request))
+        return list(dict.fromkeys([*(it.name for it in ranked), *everyone]))[:LOCAL_SHORTLIST]
 
     async def _ask(self, key: str, setback: str) -> Outline:
         agents = [name for name in self._known["agents"] if name in self._roster.descriptions]
         if not agents:
             return Outline(steps=[])
         system = "\n\n".join(
-            [INSTRUCTIONS.format(agents=self._roster.listing(agents)), *self._examples()]
+            [INSTRUCTIONS, *self._examples(), f"Agents:\n{self._roster.listing(agents)}"]
         )
         parts = [_example(it["request"], it["outline"]) for it in self._known["similar"]]
         parts += [
@@ -120,6 +130,8 @@ class Planner:
             )
             try:
                 outline = Outline.model_validate(parse_answer(reply, as_json=True))
+                if any(step.agent == NOBODY for step in outline.steps[:1]):
+                    return Outline(steps=[])
                 if (problem := self.problem(outline)) is None:
                     return outline
             except ValidationError as error:
@@ -152,9 +164,9 @@ def _example(request: str, outline: Json) -> str:
 
 def _schema(agents: list[str]) -> Json:
     text = {"type": "string"}
-    fields = {"name": text, "agent": {"enum": agents}, "task": text}
+    fields = {"agent": {"enum": [*agents, NOBODY]}, "name": text, "task": text}
     step = _closed({**fields, "needs": {"type": "array", "items": text}})
-    return _closed({"steps": {"type": "array", "items": step}})
+    return _closed({"about": text, "steps": {"type": "array", "items": step}})
 
 
 def _closed(properties: dict[str, Json]) -> Json:

@@ -38,6 +38,8 @@ class Project:
                 break
             if number == replans:
                 raise failure
+            if await self._roster.can_restaff(f"#plan#{number}"):
+                continue
             revised = await self._planner.replan(number, self._setback(outline, failure))
             if not revised.steps:
                 raise failure
@@ -78,7 +80,11 @@ class Project:
             "plan": staffed.as_plan(self._request),
             "reuse": self._done,
             "redo": [
-                it for name, some in self._effects.items() if name not in self._done for it in some
+                it
+                for name, some in self._effects.items()
+                if name not in self._done
+                for it in some
+                if not self._roster.was_rejected(it["task"])
             ],
         }
         failure = None

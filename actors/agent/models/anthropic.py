@@ -171,7 +171,9 @@ class _Reader:
         for (index, name), pieces in self._pieces.items():
             self._blocks[index][name] = (self._blocks[index].get(name) or "") + "".join(pieces)
         used = sum(int(self._usage.get(name) or 0) for name in _INPUT_COUNTS)
-        usage = Usage(used, int(self._usage.get("output_tokens") or 0)) if used else None
+        uncached = used - int(self._usage.get("cache_creation_input_tokens") or 0)
+        made = int(self._usage.get("output_tokens") or 0)
+        usage = Usage(used, made, uncached=uncached) if used else None
         if self._stop_reason == "schema_enforcement_failed":
             return Reply(usage=usage)  # The service asks that such a reply be discarded.
         text, calls, thought = "", [], False
