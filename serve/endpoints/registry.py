@@ -50,7 +50,7 @@ class Listing(Section):
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     gateway: Gateway = app.state.gateway
-    directory = app.state.directory = Directory(gateway.team, gateway.ask)
+    directory = _directory_of(app)
     recalling = asyncio.create_task(Recall(directory, gateway.ask).run())
     try:
         yield
@@ -60,7 +60,14 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 async def _directory(request: Request) -> Directory:
-    directory: Directory = request.app.state.directory
+    return _directory_of(request.app)
+
+
+def _directory_of(app: FastAPI) -> Directory:
+    """Made at first use, since an app that is not served has no lifespan."""
+    if not hasattr(app.state, "directory"):
+        app.state.directory = Directory(app.state.gateway.team, app.state.gateway.ask)
+    directory: Directory = app.state.directory
     return directory
 
 
