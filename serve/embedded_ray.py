@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from shoal.actors.spec.failure import Cause, ShoalError
+
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # "disabled" is itself reported
@@ -41,18 +43,27 @@ def embedded_ray() -> Iterator[None]:
     scratch = Path(tempfile.mkdtemp(prefix="shoal-", dir="/tmp" if os.name == "posix" else None))
     try:
         with _private_home(scratch):
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                object_store_memory=OBJECT_STORE_BYTES,
-                _temp_dir=str(scratch),
-            )
+            _start(scratch)
         yield
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _start(scratch: Path) -> None:
+    import ray
+
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            object_store_memory=OBJECT_STORE_BYTES,
+            _temp_dir=str(scratch),
+        )
+    except Exception as error:  # a bare one, if the machine is too busy for it
+        raise ShoalError(f"Ray did not start: {error}", Cause.UNAVAILABLE) from None
 
 
 @contextmanager

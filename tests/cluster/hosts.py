@@ -59,7 +59,8 @@ def become_laptop(scratch):
     for key in ("host_key", "login_key"):
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", scratch / key)
     run("bash", "-c", FURNISH, "-", "laptop", scratch)
-    run("ip", "link", "add", "bridge0", "type", "bridge")
+    # Without an address of its own, a bridge changes it whenever a host leaves.
+    run("ip", "link", "add", "bridge0", "address", "02:00:00:00:00:01", "type", "bridge")
     run("ip", "address", "add", f"{ADDRESSES['laptop']}/24", "dev", "bridge0")
     run("ip", "link", "set", "bridge0", "up")
 
