@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import uuid
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, TypeVar
 
@@ -133,13 +133,22 @@ class Gateway:
         self, job: str, owner: str | None, after: int | None = None
     ) -> AsyncGenerator[q.Update]:
         """Until the job is over. With `after`, each later event comes once and in order."""
+        with self.following(job, owner, after) as updates:
+            async for update in updates:
+                yield update
+
+    @contextmanager
+    def following(
+        self, job: str, owner: str | None, after: int | None = None
+    ) -> Iterator[AsyncIterator[q.Update]]:
+        """The same as `updates`, gathered from this moment rather than from the first read."""
         queue: asyncio.Queue[q.Update] = asyncio.Queue()
 
         def hear(update: q.Update) -> None:
             if update.status or not update.events or queue.qsize() < MAX_UNREAD_NOTES:
                 queue.put_nowait(update)
 
-        with self.watching(job, owner, hear, after):
+        async def read() -> AsyncIterator[q.Update]:
             while True:
                 update = await queue.get()
                 if not (update.status or update.events):
@@ -147,6 +156,9 @@ class Gateway:
                 yield update
                 if update.status and update.status.state.finished:
                     return
+
+        with self.watching(job, owner, hear, after):
+            yield read()
 
     @contextmanager
     def _settling(self, job: str) -> Iterator[asyncio.Future[JobStatus | None]]:

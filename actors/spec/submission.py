@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, StringConstraints
+from pydantic import ConfigDict, Field, PositiveFloat, StringConstraints
 
 from shoal.actors.spec.base import Seconds, Section
 from shoal.actors.spec.failure import Failure
@@ -43,6 +43,8 @@ class Batch(Section):
 
 class Receipt(Section):
     """One of the two is set."""
+
+    model_config = ConfigDict(extra="ignore")  # a client may be older than its server
 
     job: JobStatus | None = None
     error: Failure | None = None

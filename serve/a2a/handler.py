@@ -1,7 +1,7 @@
 """The A2A methods, over the gateway. Nothing is kept here, so any replica serves any task."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from contextlib import ExitStack
 
 from a2a import types as a2a
 from a2a.server.context import ServerCallContext as Context
@@ -19,7 +19,7 @@ from shoal.serve.a2a.cards import Cards
 from shoal.serve.a2a.errors import translated
 from shoal.serve.a2a.parts import is_message, parts_of
 from shoal.serve.a2a.push import Webhooks
-from shoal.serve.a2a.sending import Sending, is_turned_down
+from shoal.serve.a2a.sending import Sending, SubmitBy, is_turned_down
 from shoal.serve.callers import Caller
 from shoal.serve.gateway import Gateway
 from shoal.serve.outside import Outside
@@ -39,8 +39,9 @@ class Handler(RequestHandler):
     ) -> a2a.Task | a2a.Message:
         with translated(context):
             waits = not params.configuration.return_immediately
-            job, _ = await self._deliver(params, context, waits=waits)
-            if waits and not job.state.finished and not job.questions:
+            submit_by = self._gateway.settle if waits and not _pushes(params) else self._gateway.ask
+            job = await self._deliver(params, context, await self._read(params, context), submit_by)
+            if waits and not (job.state.finished or job.questions):
                 job = await self._gateway.settled(job.id)
             if is_message(job.output) and not params.message.task_id:
                 reply = tasks.said(job, "output", parts_of(job.output))
@@ -51,16 +52,29 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: Context
     ) -> AsyncGenerator[Event]:
-        with translated(context):
-            job, content = await self._deliver(params, context, waits=False)
-            yield await tasks.task_of(self._gateway, job, params.configuration.history_length)
+        gateway = self._gateway
+        with translated(context), ExitStack() as stack:
+            content = await self._read(params, context)
+            is_live = content.metadata.get("shoal/live") is True
+            updates: AsyncIterator[q.Update] | None = None
+
+            def follow(job: str, after: int) -> AsyncIterator[q.Update]:
+                return stack.enter_context(gateway.following(job, None, after if is_live else None))
+
+            def submit_and_follow(submit: q.Submit) -> Awaitable[JobStatus]:
+                """In one batch, or the first model call could begin with nobody listening."""
+                nonlocal updates
+                accepted, updates = gateway.ask(submit), follow(submit.request.id, 0)
+                return accepted
+
+            job = await self._deliver(params, context, content, submit_and_follow)
+            yield await tasks.task_of(gateway, job, params.configuration.history_length)
             if job.state.finished or job.questions:
                 return
-            live = content.metadata.get("shoal/live") is True
-            changes = tasks.changes(self._gateway, job, live=live, ends_at_question=True)
-            async with aclosing(changes):
-                async for change in changes:
-                    yield change
+            async for change in tasks.changes(gateway, job, updates or follow(job.id, job.cursor)):
+                yield change
+                if _asks(change):
+                    return
 
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: Context
@@ -70,8 +84,8 @@ class Handler(RequestHandler):
             if job.state.finished:
                 raise UnsupportedOperationError(f"Task {job.id} is over. Get it instead.")
             yield await tasks.task_of(self._gateway, job)
-            async with aclosing(tasks.changes(self._gateway, job)) as changes:
-                async for change in changes:
+            with self._gateway.following(job.id, None) as updates:
+                async for change in tasks.changes(self._gateway, job, updates):
                     yield change
 
     async def on_get_task(self, params: a2a.GetTaskRequest, context: Context) -> a2a.Task:
@@ -142,22 +156,27 @@ class Handler(RequestHandler):
             raise ShoalError("Give the task's id.", Cause.INVALID)
         return await self._sending.find(_caller(context), id)
 
+    async def _read(self, params: a2a.SendMessageRequest, context: Context) -> messages.Content:
+        validate_history_length(params.configuration)
+        if _pushes(params):
+            await self.webhooks.check(params.configuration.task_push_notification_config)
+        return await messages.read(params, _request(context).scope["body"], self._outside)
+
     async def _deliver(
-        self, params: a2a.SendMessageRequest, context: Context, *, waits: bool
-    ) -> tuple[JobStatus, messages.Content]:
-        request, message, settings = _request(context), params.message, params.configuration
-        validate_history_length(settings)
-        webhook = settings.task_push_notification_config
-        if pushes := settings.HasField("task_push_notification_config"):
-            await self.webhooks.check(webhook)
-        content = await messages.read(params, request.scope["body"], self._outside)
-        if message.task_id:
-            job = await self._sending.follow_up(_caller(context), message, content)
+        self,
+        params: a2a.SendMessageRequest,
+        context: Context,
+        content: messages.Content,
+        submit_by: SubmitBy,
+    ) -> JobStatus:
+        if params.message.task_id:
+            job = await self._sending.follow_up(_caller(context), params.message, content)
         else:
-            job = await self._sending.begin(request, message, content, waits=waits and not pushes)
-        if pushes and not is_turned_down(job):
+            job = await self._sending.begin(_request(context), params.message, content, submit_by)
+        if _pushes(params) and not is_turned_down(job):
+            webhook = params.configuration.task_push_notification_config
             await self.webhooks.add(job, webhook, legacy=_is_legacy(context))
-        return job, content
+        return job
 
 
 def _request(context: Context) -> Request:
@@ -168,6 +187,15 @@ def _request(context: Context) -> Request:
 def _caller(context: Context) -> Caller:
     caller: Caller = _request(context).scope["caller"]
     return caller
+
+
+def _pushes(params: a2a.SendMessageRequest) -> bool:
+    return params.configuration.HasField("task_push_notification_config")
+
+
+def _asks(change: Event) -> bool:
+    waiting = a2a.TaskState.TASK_STATE_INPUT_REQUIRED
+    return isinstance(change, a2a.TaskStatusUpdateEvent) and change.status.state == waiting
 
 
 def _is_legacy(context: Context) -> bool:

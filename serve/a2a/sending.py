@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 
 from a2a import types as a2a
 from a2a.utils.errors import UnsupportedOperationError
@@ -15,6 +16,8 @@ from shoal.actors.spec.work import Answer, JobState, JobStatus
 from shoal.serve.a2a.messages import Content
 from shoal.serve.callers import Caller
 from shoal.serve.gateway import Gateway
+
+SubmitBy = Callable[[q.Submit], Awaitable[JobStatus]]
 
 REJECTIONS = "cache:rejections"
 """The tasks that were turned down before they became jobs."""
@@ -36,7 +39,7 @@ class Sending:
         self._deduplicates = gateway.team.http.deduplicate
 
     async def begin(
-        self, request: Request, message: a2a.Message, content: Content, *, waits: bool
+        self, request: Request, message: a2a.Message, content: Content, submit_by: SubmitBy
     ) -> JobStatus:
         gateway, metadata = self._gateway, content.metadata
         submission = Submission(
@@ -55,7 +58,7 @@ class Sending:
             if not self._deduplicates:
                 submit.request.id = uuid.uuid4().hex
                 submit.request.context_id = message.context_id or submit.request.id
-            return await (gateway.settle(submit) if waits else gateway.ask(submit))
+            return await submit_by(submit)
         except ShoalError as error:
             if error.cause is not Cause.INVALID:
                 raise

@@ -2,8 +2,7 @@
 
 import mimetypes
 import uuid
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from a2a import types as a2a
 from a2a.types import Role, TaskState
@@ -11,7 +10,7 @@ from a2a.types import Role, TaskState
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.failure import Cause
 from shoal.actors.spec.files import File
-from shoal.actors.spec.queries import GetDetail, GetRecords
+from shoal.actors.spec.queries import GetDetail, GetRecords, Update
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import JobState, JobStatus, Question
 from shoal.serve.a2a.parts import part_of, parts_of
@@ -43,26 +42,23 @@ async def task_of(
 
 
 async def changes(
-    gateway: Gateway, job: JobStatus, *, live: bool = False, ends_at_question: bool = False
-) -> AsyncGenerator[a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent]:
-    """All that follows a snapshot of the job. `live` adds models' words as they come."""
+    gateway: Gateway, job: JobStatus, updates: AsyncIterator[Update]
+) -> AsyncIterator[a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent]:
+    """All that follows a snapshot of the job."""
     ids: dict[str, Json] = {"task_id": job.id, "context_id": job.context_id}
-    async with aclosing(gateway.updates(job.id, None, job.cursor if live else None)) as updates:
-        async for update in updates:
-            for note in update.events:
-                if isinstance(note, ev.Noted) and job.state is JobState.WORKING:
-                    words = said(job, uuid.uuid4().hex, [part_of(note.value)])
-                    words.metadata.update({"shoal/topic": note.topic, "shoal/task": note.task})
-                    status = a2a.TaskStatus(state=STATES[job.state], message=words)
-                    yield a2a.TaskStatusUpdateEvent(**ids, status=status)
-            if update.status is None or gist_of(update.status) == gist_of(job):
-                continue
-            job = update.status
+    async for update in updates:
+        for note in update.events:
+            if isinstance(note, ev.Noted) and job.state is JobState.WORKING:
+                words = said(job, uuid.uuid4().hex, [part_of(note.value)])
+                words.metadata.update({"shoal/topic": note.topic, "shoal/task": note.task})
+                status = a2a.TaskStatus(state=STATES[job.state], message=words)
+                yield a2a.TaskStatusUpdateEvent(**ids, status=status)
+        latest = update.status
+        if latest and latest.cursor > job.cursor and gist_of(latest) != gist_of(job):
+            job = latest
             for artifact in await _artifacts_of(gateway, job) if job.state.finished else ():
                 yield a2a.TaskArtifactUpdateEvent(**ids, artifact=artifact, last_chunk=True)
             yield a2a.TaskStatusUpdateEvent(**ids, status=await _status_of(gateway, job))
-            if ends_at_question and job.state is JobState.INPUT_REQUIRED:
-                return
 
 
 async def _status_of(gateway: Gateway, job: JobStatus) -> a2a.TaskStatus:
