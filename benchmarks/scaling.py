@@ -65,7 +65,7 @@ async def burst(team) -> tuple[float, float]:
 
 async def replacement(team, served: Served) -> float:
     """Seconds from killing an agent's only replica until a task starts on the next."""
-    [replica] = served.replicas("one")
+    [replica] = served.processes("ServeReplica:scaling:one")
     start = time.time()
     send(replica, signal.SIGKILL)
     return await (await team.submit(to="one", input=0)).result() - start

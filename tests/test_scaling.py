@@ -27,6 +27,11 @@ async def client(tide):
         yield client
 
 
+def replicas(tide, agent):
+    """A replica's title grows by a method's name while Serve checks its health."""
+    return tide.processes(f"ServeReplica:tide:{agent}")
+
+
 def edit(file, old, new):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
@@ -47,25 +52,25 @@ async def test_a_burst_scales_up_and_shrinking_hands_tasks_over(tide, client):
     tags = [unique() for _ in range(6)]
     jobs = [await client.submit(tag, to="surge") for tag in tags]
     await until(lambda: all(map(tide.lines, tags)))
-    assert len(tide.replicas("surge")) == 3
+    assert len(replicas(tide, "surge")) == 3
     # One task stays on each replica, so the one that Serve removes is holding a task.
     workers = [(await job.detail()).tasks[0].worker for job in jobs]
     staying = dict(zip(workers, tags, strict=True)).values()
     for tag in set(tags) - set(staying):
         tide.open_gate(tag)
-    await until(lambda: len(tide.replicas("surge")) == 2)
+    await until(lambda: len(replicas(tide, "surge")) == 2)
     for tag in staying:
         tide.open_gate(tag)
     assert await asyncio.gather(*(job.result() for job in jobs)) == ["first"] * 6
     assert [tide.lines(tag) for tag in tags] == [ONCE] * 6
     assert max([(await job.detail()).tasks[0].attempts for job in jobs]) == 2
-    await until(lambda: not tide.replicas("surge"))
+    await until(lambda: not replicas(tide, "surge"))
 
 
 async def test_a_planned_step_warms_its_agent(tide, client):
-    await until(lambda: not tide.replicas("surge"))
+    await until(lambda: not replicas(tide, "surge"))
     job = await client.submit(tag := unique(), to="crossing", input=tag)
-    await until(lambda: tide.replicas("surge"))
+    await until(lambda: replicas(tide, "surge"))
     assert not tide.lines(f"{tag}-back")
     tide.open_gate(tag)
     await job.result()
@@ -83,7 +88,7 @@ async def test_a_killed_replica_is_replaced(tide, client):
         return any(effect.known for effect in (await job.detail()).effects)
 
     await until(recorded)
-    send(tide.replicas("shore")[0], signal.SIGKILL)
+    send(replicas(tide, "shore")[0], signal.SIGKILL)
     tide.open_gate(tag)
     assert await job.result() == "first"
     assert tide.lines(tag) == ONCE
@@ -98,7 +103,7 @@ async def test_whatever_listens_beyond_loopback_wants_a_token(tide):
         if it.status == psutil.CONN_LISTEN and not is_loopback(it.laddr.ip.removeprefix("::ffff:"))
     }
     assert {process for process, _ in exposed} <= set(tide.processes("ServeReplica:"))
-    port = next(port for process, port in exposed if process in tide.replicas("shore"))
+    port = next(port for process, port in exposed if process in replicas(tide, "shore"))
     with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
         with pytest.raises(grpc.RpcError) as refusal:
             channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=60)

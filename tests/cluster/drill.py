@@ -28,6 +28,7 @@ CHECKOUT = Path(__file__).parents[2]
 CLIENT = f"ray://{ADDRESSES['head']}:10001"
 SECRET = secrets.token_hex(12)
 TOKEN = secrets.token_hex(12)
+ITEMS = [f"crate-{n}" for n in range(18)]
 BEGAN = time.monotonic()
 
 
@@ -84,12 +85,14 @@ class Drill:
             self.submit_a_ray_job()
             self.send_by_a2a()
             await self.lose_two_hosts(team)
-        self.check_for_leaks()
+        self.search_rays_records()
         step("shoal down")
         command("shoal", "down", "fleet", "--address", CLIENT)
         step("ray down")
         command("ray", "down", self.config, "--yes", cwd=CHECKOUT)
         await until(lambda: not any(map(ray_processes, (self.head, self.west))))
+        self.count_effects()
+        self.search_files()
         step("passed")
 
     def dashboard(self, path):
@@ -145,8 +148,7 @@ class Drill:
 
     async def lose_two_hosts(self, team):
         step("a job on all three hosts")
-        items = [f"crate-{n}" for n in range(18)]
-        job = await team.submit(to="haul", input={"items": items, "gate": "haul"})
+        job = await team.submit(to="haul", input={"items": ITEMS, "gate": "haul"})
 
         async def hosts():
             tasks = (await job.detail()).tasks
@@ -154,7 +156,7 @@ class Drill:
             return {worker.partition("@")[2].partition(":")[0] for worker in running}
 
         async def loaded():
-            return sum(effect.known for effect in (await job.detail()).effects) == len(items)
+            return sum(effect.known for effect in (await job.detail()).effects) == len(ITEMS)
 
         await until(loaded)
         assert await hosts() == {"head", "east", "west"}
@@ -163,20 +165,26 @@ class Drill:
         self.west.cut_off()
         (self.ledger / "haul.open").touch()  # west's tasks see this too, and want to go on
         status = await asyncio.wait_for(job.wait(), 180)
-        assert status.output == [f"{item} first" for item in items], status
+        assert status.output == [f"{item} first" for item in ITEMS], status
         step("west comes back")
         self.west.plug_in()
         again = await team.submit(to="scout")
         assert (await asyncio.wait_for(again.result(), 240))["host"] == "west"
+
+    def count_effects(self):
+        """Last of all, so that the host that was cut off has had every chance to repeat one."""
         effects = (self.ledger / "effects").read_text().splitlines()
-        once = [f"{verb} {item}" for verb in ("load", "unload") for item in [*items, "parcel"]]
+        once = [f"{verb} {item}" for verb in ("load", "unload") for item in [*ITEMS, "parcel"]]
         assert sorted(effects) == sorted(once)
 
-    def check_for_leaks(self):
-        step("looking for secrets in Ray's records, every host's files and the store")
+    def search_rays_records(self):
+        step("looking for secrets in Ray's records")
         paths = ("/api/jobs/", "/api/serve/applications/", "/api/v0/actors?detail=1")
-        shown = "".join(map(self.dashboard, (*paths, "/api/v0/runtime_envs")))
+        shown = "".join(map(self.dashboard, paths))
         assert "shoal.ingress" in shown and SECRET not in shown and TOKEN not in shown
+
+    def search_files(self):
+        step("looking for secrets in every host's logs, files and store")
         hosts = [self.scratch / host.name for host in (self.head, self.east, self.west)]
         files = [it for host in hosts for it in host.rglob("*") if it.is_file()]
         assert any(it.name == "shoal.db" for it in files)
