@@ -15,6 +15,7 @@ from shoal.actors.spec.loading import load_team, team_name
 from shoal.actors.spec.team import Team
 from shoal.cli.options import Place
 from shoal.cli.output import say
+from shoal.cli.sign_in import announce_dashboard
 from shoal.serve import logs
 from shoal.serve.cluster.connection import address_of_job, connected
 from shoal.serve.cluster.release import Release, check_name, is_uploaded
@@ -79,6 +80,7 @@ class Serving:
             say(f"Serving {team.name} at {laptop.url}")
             if not self.no_auth:
                 say(f"The token is SHOAL_TOKEN if that is set, or else in {state.path / 'token'}")
+            announce_dashboard(laptop.url, state.token())
             assert laptop.site
             self._stay(
                 laptop.site, partial(_read_team, self.place), lambda read: laptop.serve(*read)
@@ -104,6 +106,7 @@ class Serving:
                 deployed = cluster.deploy(release, self.host, self.port)
                 say(f"Serving {name} at {deployed.url}")
                 say(f"The token is in {deployed.state.path / 'token'} on the head node")
+                announce_dashboard(deployed.url, deployed.token)
                 self._stay(deployed.site, read, update)
             finally:
                 with suppress(ShoalError):  # it never started, or someone has taken it down
