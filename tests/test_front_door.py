@@ -20,7 +20,7 @@ from shoal import ShoalError
 from shoal.serve import tokens
 from shoal.serve.limits import check_nesting
 from tests.doors import Lobby, Site, Visitor, envelope, message, output_of
-from tests.harness import cli, copy_team, unique
+from tests.harness import cli, copy_team, unique, until
 
 PUBLIC = re.compile(r"/healthz|/ui(/.*)?|.*/\.well-known/[\w-]+\.json")
 SECRET = "the-other-callers-secret"
@@ -65,7 +65,12 @@ async def test_no_route_shows_or_changes_another_callers_job(shop, operator, tmp
     ):
         file = {"text": SECRET, "filename": "private.txt"}
         job = (await owner.say("interview", {"data": SECRET}, file, contextId=SECRET))["id"]
-        before = (await owner.get(f"/api/jobs/{job}")).json()
+
+        async def parked():
+            detail = (await owner.get(f"/api/jobs/{job}")).json()
+            return not detail["running"] and detail
+
+        before = await until(parked)
         # One body that fits as many routes as it can, so that they get past validation.
         sent = message("mine", taskId=job)
         bodies = [{}, {"text": "x", "step": "x"}, {"value": "x"}, {"jobs": [job]}]
