@@ -26,6 +26,8 @@ from shoal.serve.state_folder import LOOPBACK, StateFolder
 from shoal.wire import Wire, tls_settings
 
 PATIENCE_S = 30
+SILENCE_S = 90
+"""A wait this silent is asked for again, since its connection may be lost without a sign."""
 MAX_BATCH_BYTES = 4 * 2**20
 
 Until = Literal["finished", "settled"]
@@ -63,7 +65,7 @@ async def connect(
     async with httpx.AsyncClient(
         base_url=url,
         headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
-        timeout=httpx.Timeout(None, connect=10),
+        timeout=httpx.Timeout(SILENCE_S, connect=10),
         limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
         trust_env=parts.hostname not in LOOPBACK,
         transport=transport,
