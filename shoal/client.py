@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from shoal.actors.spec.events import EVENT, Event
-from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.failure import Cause, ShoalError, failure_of
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan
 from shoal.actors.spec.queries import JobPage
@@ -181,8 +181,8 @@ class Client:
             try:
                 reply = await self.wire.send_patiently("/api/batches", body)
                 receipts = _RECEIPTS.validate_json(reply)
-            except ShoalError as error:
-                receipts = [Receipt(error=error.failure)] * count
+            except Exception as error:  # the callers must hear of it, whatever it is
+                receipts = [Receipt(error=failure_of(error))] * count
             del self._unsent[:count]
             for (_, accepted), receipt in zip(batch, receipts, strict=True):
                 _resolve(accepted, receipt)
@@ -204,10 +204,10 @@ class Client:
         try:
             while waiting:
                 await self.wire.patiently(listen)
-        except ShoalError as error:
+        except Exception as error:
             for futures in waiting.values():
                 for arrived in futures:
-                    _resolve(arrived, Receipt(error=error.failure))
+                    _resolve(arrived, Receipt(error=failure_of(error)))
 
 
 class Job:

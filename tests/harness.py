@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -133,12 +134,13 @@ class Served:
         self.process.wait()
 
     def processes(self, title=""):
-        """This team's own processes whose command line holds `title`, such as an agent's name."""
+        """This team's own processes whose command line matches the pattern `title`."""
         root = psutil.Process(self.process.pid)
         return [it for it in (root, *root.children(recursive=True)) if _has_title(it, title)]
 
     def replicas(self, agent):
-        return [it for it in self.processes("ServeReplica:") if _has_title(it, f":{agent} ")]
+        # While Serve calls a replica, its title ends in the method's name.
+        return self.processes(rf"ServeReplica:[^:]+:{re.escape(agent)}[ .]")
 
     def lines(self, tag):
         """What the team's tools and steps have recorded under a tag, such as a job's id."""
@@ -165,4 +167,4 @@ def _has_title(process, title):
         words = process.cmdline()
     except psutil.NoSuchProcess:
         return False
-    return bool(words) and title in " ".join(words) + " "
+    return bool(words and re.search(title, " ".join(words) + " "))
