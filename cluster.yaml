@@ -28,7 +28,7 @@ setup_commands:
     cat > ~/.shoal-profile <<'END'
     export PATH=~/shoal-env/bin:$PATH
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
-    export RAY_AUTH_MODE=token RAY_worker_niceness=0
+    export RAY_AUTH_MODE=token RAY_worker_niceness=0 RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S=60
     # With gRPC's fork handlers, the process that answers a ray:// address can crash as it starts.
     export GRPC_ENABLE_FORK_SUPPORT=0
     # The address at which ssh reached this machine. Ray would look up a route to the internet.
@@ -46,6 +46,7 @@ head_start_ray_commands:
 
 worker_start_ray_commands:
   - ray stop
+  # `ray down` stops only the head. Workers follow in two minutes, but a log monitor would not.
   - >-
     . ~/.shoal-profile; ulimit -n $(ulimit -Hn);
-    ray start --address=$RAY_HEAD_IP:6379 --node-ip-address=$NODE_IP
+    ray start --address=$RAY_HEAD_IP:6379 --node-ip-address=$NODE_IP --include-log-monitor=false

@@ -5,14 +5,18 @@ Ray reads its settings when it is imported, so this module imports it late.
 
 import logging
 import os
+import re
 import secrets
 import shutil
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from shoal.actors.spec.failure import Cause, ShoalError
 
@@ -31,6 +35,7 @@ ONE_MACHINE = {
     "RAY_enable_metrics_collection": "0",
 }
 OBJECT_STORE_BYTES = 2**30
+NODE_AGENT = re.compile(r"^ray::\w+Agent|/ray/(dashboard|_private/runtime_env)/agent")
 
 
 @contextmanager
@@ -44,7 +49,8 @@ def embedded_ray() -> Iterator[None]:
     try:
         with _private_home(scratch):
             _start(scratch)
-        yield
+        with _sweeper(scratch):
+            yield
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
@@ -64,6 +70,28 @@ def _start(scratch: Path) -> None:
         )
     except Exception as error:  # a bare one, if the machine is too busy for it
         raise ShoalError(f"Ray did not start: {error}", Cause.UNAVAILABLE) from None
+
+
+@contextmanager
+def _sweeper(scratch: Path) -> Iterator[None]:
+    """If this process is killed, Ray's two node agents outlive it by minutes, and its files."""
+    agents = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.ppid() != os.getpid() and NODE_AGENT.search(" ".join(process.cmdline()[:3])):
+                agents.append(str(process.pid))
+    script = 'read -r _; kill -9 "$@"; sleep 1; rm -rf "$0"'
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script, scratch, *agents],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as sweeper:
+        try:
+            yield
+        finally:
+            sweeper.kill()
 
 
 @contextmanager

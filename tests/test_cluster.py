@@ -33,6 +33,7 @@ class Head:
         self.ledger.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes for a cloud
         self.env = QUIET | ONE_MACHINE | {"HOME": str(home), "RAY_AUTH_TOKEN": secrets.token_hex()}
+        self.env["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"  # as in cluster.yaml
         self.env |= {"FLEET_SECRET": "sesame", "LEDGER": str(self.ledger), "SHOAL_TOKEN": TOKEN}
 
     def start(self):

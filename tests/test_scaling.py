@@ -1,7 +1,9 @@
 """Replicas that come, go and are replaced on one machine."""
 
 import asyncio
+import re
 import signal
+from pathlib import Path
 
 import grpc
 import psutil
@@ -136,9 +138,12 @@ async def test_reloading_loses_no_job_and_survives_a_mistake(tide, client):
 
 async def test_sigkill_leaves_no_process(tide):
     family = tide.processes()
+    [ray_store] = tide.processes("gcs/gcs_server")
+    scratch = Path(re.search(r"/tmp/shoal-\w+", " ".join(ray_store.cmdline()))[0])
     tide.process.kill()
     tide.process.wait()
     await until(lambda: not any(map(is_alive, family)))
+    assert not scratch.exists()
 
 
 def is_alive(process):

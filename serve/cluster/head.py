@@ -13,6 +13,7 @@ import ray
 import yaml
 from filelock import FileLock
 from ray import serve
+from ray.exceptions import RayError
 from ray.serve.context import _get_global_client
 
 from shoal.actors.agent.models import local
@@ -117,7 +118,12 @@ def statuses() -> list[TeamStatus]:
 def _start_serve(host: str, port: int) -> None:
     with listen(host, port, patience_s=0) as probe:
         port = probe.getsockname()[1]
-    serve.start(proxy_location="EveryNode", http_options={"host": host, "port": port})
+    try:
+        serve.start(proxy_location="EveryNode", http_options={"host": host, "port": port})
+    except (TimeoutError, RayError) as error:
+        serve.shutdown()  # or the next try would be held to this port
+        reason = str(error).strip().rpartition("\n")[2]
+        raise ShoalError(f"Serve did not start: {reason}", Cause.UNAVAILABLE) from None
 
 
 def _any_door() -> Door:
