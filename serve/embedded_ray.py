@@ -25,6 +25,7 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # "disabled" is itself reported
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would upload the folder, .env and all
     "RAY_worker_niceness": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it prints a stack at SIGTERM
     "RAY_SERVE_LOG_TO_STDERR": "0",
     "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false",
 }
@@ -38,10 +39,18 @@ OBJECT_STORE_BYTES = 2**30
 NODE_AGENT = re.compile(r"^ray::\w+Agent|/ray/(dashboard|_private/runtime_env)/agent")
 
 
+def settle_ray(settings: dict[str, str]) -> None:
+    assert "ray" not in sys.modules, "Ray was imported before its settings were made"
+    os.environ.update(settings)
+    from ray._private import worker
+
+    # Whatever `log_to_driver` says, Ray prints its nodes' troubles on stdout, among the results.
+    worker._worker_logs_enabled = False
+
+
 @contextmanager
 def embedded_ray() -> Iterator[None]:
-    assert "ray" not in sys.modules, "Ray was imported before its settings were made"
-    os.environ.update(QUIET | ONE_MACHINE)
+    settle_ray(QUIET | ONE_MACHINE)
     import ray
 
     # Short, since the paths of Ray's sockets have a limit.

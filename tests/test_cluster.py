@@ -125,6 +125,7 @@ async def test_an_update_loses_no_job_and_no_servers_file(head, fleet):
 
 def test_run_brings_a_team_up_and_takes_it_down(head, fleet):
     done = head.cli("run", fleet, "--to", "scout", "--json")
+    assert len(done.stdout.splitlines()) == 1, done.stdout + done.stderr
     assert json.loads(done.stdout)["output"]["folder"] == str(head.home / ".shoal/fleet/team")
     assert not (fleet / ".shoal").exists() and head.teams() == {}
 
@@ -134,6 +135,7 @@ def test_serve_keeps_its_state_where_the_job_commands_look(head, fleet):
         job = served.cli("submit", "--to", "scout").stdout.strip()
         assert "scout completed" in served.cli("watch", job).stderr
     assert head.teams() == {}
+    assert "SIGTERM" not in served.output.read_text()
     assert job in served.cli("jobs").stdout
 
 

@@ -5,13 +5,12 @@ import json
 import logging
 import os
 import socket
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.serve.embedded_ray import QUIET
+from shoal.serve.embedded_ray import QUIET, settle_ray
 
 if TYPE_CHECKING:
     from shoal.serve.cluster.remote import Cluster
@@ -33,8 +32,7 @@ def connected(address: str) -> Iterator["Cluster"]:
             " or ray://HEAD:10001 elsewhere.",
             Cause.INVALID,
         )
-    assert "ray" not in sys.modules, "Ray was imported before its settings were made"
-    os.environ.update(QUIET)
+    settle_ray(QUIET)
     _keep_upload_here()
     import ray
 
