@@ -78,7 +78,8 @@ class Host:
             f"HostKey {self.scratch}/host_key\n"
             f"AuthorizedKeysFile {self.scratch}/login_key.pub\n"
             "PasswordAuthentication no\nStrictModes no\nUseDNS no\nPidFile none\n"
-            f'SetEnv HOME={HOME} TMPDIR={TEMP} RAY_TMPDIR={TEMP} "RAY_OVERRIDE_RESOURCES={resources}"'
+            f"SetEnv HOME={HOME} TMPDIR={TEMP} RAY_TMPDIR={TEMP}"
+            f' "RAY_OVERRIDE_RESOURCES={resources}"'
             " RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES=200000000\n"
         )
         self._process = subprocess.Popen(
