@@ -40,7 +40,7 @@ function form(job, question, caller, onAnswer) {
   };
   return h(
     "form",
-    { class: "question", "data-key": question.id, onsubmit: attempt(send) },
+    { class: "question", "data-key": question.id, onsubmit: attempt(send), onclick: onlyOnce },
     h(
       "div",
       { class: "row" },
@@ -50,6 +50,11 @@ function form(job, question, caller, onAnswer) {
     h("p", { class: "words" }, question.text),
     mayAnswer ? controls(question) : h("p", { class: "muted" }, "An operator must answer this."),
   );
+}
+
+/** A double click's second half could land on the question that took this one's place. */
+function onlyOnce(event) {
+  if (event.detail > 1 && event.target.matches("button")) event.preventDefault();
 }
 
 function controls({ kind, detail }) {

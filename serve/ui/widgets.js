@@ -9,6 +9,9 @@ const SHOWN_CHARS = 20_000;
 
 export const jobLink = (id, task) => `#/${jobPath(id)}${query({ task })}`;
 
+export const jobTitle = ({ id, to, title }) =>
+  h("a", { href: jobLink(id) }, title.trim() || `${to} ${id.slice(0, 8)}`);
+
 export const badge = (state, label = state.replace("-", " ")) =>
   h("span", { class: `badge ${state}` }, label);
 

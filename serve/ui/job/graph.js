@@ -79,3 +79,13 @@ function progress({ children, items }) {
   const done = [...children.values()].filter((it) => it.state === "completed");
   return `${count(done.length)} of ${count(items.length)}`;
 }
+
+/** Scrolls a graph that is larger than its frame to the selected step, or else to its first. */
+export function revealStep(holder) {
+  const step = holder.querySelector(".step[aria-current]") ?? holder.querySelector(".step");
+  const frame = step?.closest(".graph");
+  frame?.scrollTo(
+    step.offsetLeft - (frame.clientWidth - WIDTH) / 2,
+    step.offsetTop - (frame.clientHeight - HEIGHT) / 2,
+  );
+}

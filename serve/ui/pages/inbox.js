@@ -5,17 +5,19 @@ import { h, show } from "../dom.js";
 import { duration, now } from "../format.js";
 import { repeat } from "../live.js";
 import { questionForms } from "../question.js";
-import { empty, jobLink, pager } from "../widgets.js";
+import { empty, jobTitle, pager } from "../widgets.js";
 
 const PAGE_JOBS = 20;
+
+const origin = ({ to, caller, created }) =>
+  h("small", { class: "pushed" }, `To ${to}, from ${caller}, ${duration(now() - created)} ago`);
 
 export function inboxPage(root, { parameters, caller, signal }) {
   const jobCard = (job) =>
     h(
       "section",
       { class: "card", "data-key": job.id },
-      h("h2", {}, h("a", { href: jobLink(job.id) }, job.title.trim() || job.id)),
-      h("small", {}, `To ${job.to}, from ${job.caller}, ${duration(now() - job.created)} ago`),
+      h("div", { class: "row" }, h("h2", {}, jobTitle(job)), origin(job)),
       questionForms(job.id, job.questions, caller, refresh),
     );
   const refresh = repeat(signal, 2, async (turn) => {

@@ -5,7 +5,7 @@ import { h, show } from "../dom.js";
 import { clip, cost, duration, moment, now, tokens } from "../format.js";
 import { criticalPath } from "../job/critical-path.js";
 import { files } from "../job/files.js";
-import { graph } from "../job/graph.js";
+import { graph, revealStep } from "../job/graph.js";
 import { FINISHED, Job } from "../job/log.js";
 import { taskDetails } from "../job/task.js";
 import { Timeline } from "../job/timeline.js";
@@ -18,6 +18,7 @@ const DRAW_EVERY_MS = 150;
 export function jobPage(root, { id, parameters, caller, signal }) {
   const job = new Job();
   let chosen = Number(parameters.task ?? 0);
+  let revealed = null;
   let isDrawDue = false;
 
   const select = (task) => {
@@ -43,6 +44,10 @@ export function jobPage(root, { id, parameters, caller, signal }) {
     if (!top.isConnected) root.append(top, columns);
     show(top, heading(view, act), job.questions.size > 0 && card("Waiting for you", forms));
     show(steps, graph(job, selected, view.critical, select));
+    if (selected !== revealed && steps.hasChildNodes()) {
+      revealed = selected;
+      revealStep(steps);
+    }
     show(details, taskDetails(view, taskActions(view, act), draw));
     timeline.show(view);
   }

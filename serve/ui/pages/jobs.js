@@ -5,14 +5,11 @@ import { h, show } from "../dom.js";
 import { cost, duration, moment, now, plural, tokens } from "../format.js";
 import { FINISHED } from "../job/log.js";
 import { repeat } from "../live.js";
-import { badge, empty, field, jobLink, pager, table } from "../widgets.js";
+import { badge, empty, field, jobLink, jobTitle, pager, table } from "../widgets.js";
 
 const STATES = ["queued", "working", "input-required", "paused", "completed", "failed", "canceled"];
 const COLUMNS = {
-  Job: (job) => [
-    h("a", { href: jobLink(job.id) }, job.title.trim() || job.id),
-    h("small", {}, job.error?.message ?? job.questions[0]?.text),
-  ],
+  Job: (job) => [jobTitle(job), h("small", {}, job.error?.message ?? job.questions[0]?.text)],
   State: (job) => badge(job.state),
   To: (job) => job.to,
   Caller: (job) => job.caller,

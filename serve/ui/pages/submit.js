@@ -23,9 +23,12 @@ export function submitPage(root, { signal }) {
     field("Files", h("input", { name: "files", type: "file", multiple: true })),
     h(
       "div",
-      { class: "row" },
-      field("Most tokens", h("input", { name: "tokens", type: "number", min: 1 })),
-      field("Most cost, in USD", h("input", { name: "cost", type: "number", min: 0, step: "any" })),
+      { class: "thirds" },
+      field("Token limit", h("input", { name: "tokens", type: "number", min: 1 })),
+      field(
+        "Cost limit, in USD",
+        h("input", { name: "cost", type: "number", min: 0, step: "any" }),
+      ),
       field("Timeout", h("input", { name: "timeout", placeholder: "such as 10m" })),
     ),
     h(
