@@ -3,6 +3,8 @@ MODEL ?= local
 BIN := .venv/bin
 # Without compiled bytecode, Ray's processes take four times as long to start.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
+# Tests of one file share a served team, so each file stays on one worker.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --durations 15
 
 .PHONY: demo test test-full lint bench constraints
 
@@ -11,11 +13,11 @@ demo: .venv/.runtime
 		--to weekly --model "$(MODEL)"
 
 test: .venv/.dev
-	$(BIN)/pytest -m "not full"
+	$(PYTEST) -m "not full"
 
 test-full: .venv/.peers
 	npm install --silent --no-package-lock --prefix tests/node
-	$(BIN)/pytest -m full
+	$(PYTEST) -m full
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
