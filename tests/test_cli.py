@@ -68,6 +68,8 @@ def test_a_missing_key_is_reported_before_ray_starts(tmp_path):
     cli("init", tmp_path, "--model", "openai:gpt-5")
     done = cli("serve", tmp_path, "--port", free_port(), env={"OPENAI_API_KEY": ""})
     assert done.returncode == 1 and "set OPENAI_API_KEY" in done.stderr
+    assert "set OPENAI_API_KEY" in cli("run", tmp_path, "hi", env={"OPENAI_API_KEY": ""}).stderr
+    assert json.loads(cli("jobs", "--json", cwd=tmp_path).stdout) == []
 
 
 def test_a_taken_port_and_a_second_server_are_refused_by_name(shop, solo):

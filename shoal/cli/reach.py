@@ -64,6 +64,14 @@ def reach(place: Place, action: Action[T], *, runs_jobs: bool = False) -> T:
             time.sleep(0.1)
 
 
+def check_runnable(place: Place) -> None:
+    """A run that cannot start must leave no job behind, or a later one would pay for both."""
+    from shoal.serve.laptop import prepare
+
+    if not place.url and StateFolder.of(place.team, place.state).server() is None:
+        prepare(_load(place))
+
+
 @cache
 def _load(place: Place) -> "Team":
     from shoal.actors.spec.loading import load_team

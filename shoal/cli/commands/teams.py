@@ -66,7 +66,7 @@ def run(
 ) -> None:
     """Run one job, with live progress."""
     from shoal.cli.commands.jobs import finish
-    from shoal.cli.reach import reach
+    from shoal.cli.reach import check_runnable, reach
     from shoal.cli.serving import visiting
 
     message_id = uuid.uuid4().hex
@@ -75,6 +75,7 @@ def run(
         return (await client.submit(text, message_id=message_id, **request)).id
 
     with visiting(Place(team, state, model=model), address) as place:
+        check_runnable(place)
         # On disk first, so that a wrong name or input is refused before Ray starts.
         finish(place, reach(place, submit), as_json=as_json, out=out)
 
