@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 
 from shoal.testing import ScriptedModel
 from tests.harness import Served, copy_team
+
+# Run in a shell's background, the tests and all their children would ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import pytest
 
 from shoal import ShoalError
 from shoal.cli.batch_file import read_batch
-from tests.harness import SHOAL, unique, until
+from tests.harness import PATIENCE_S, SHOAL, unique, until
 
 TICKETS = [("Lost, sadly", {"id": "1"}), ("行\nbreak", {"id": "2"})]
 
@@ -59,7 +59,7 @@ async def test_a_batch_can_be_interrupted_and_run_again(shop, tmp_path):
     first = subprocess.Popen([*SHOAL, *arguments], cwd=shop.folder, env=shop.env)
     await until(lambda: len(charges()) == 2)
     first.send_signal(signal.SIGINT)
-    assert first.wait() == 130
+    assert first.wait(PATIENCE_S) == 130
 
     shop.open_gate(gate)
     second = shop.cli(*arguments)
