@@ -23,7 +23,7 @@ from shoal.serve.autoscaling import autoscaling_for
 from shoal.serve.capacity import Amounts
 from shoal.serve.ingress import ListeningIngress
 from shoal.serve.shared_model import SharedModel, host_name
-from shoal.serve.site import RaySite
+from shoal.serve.site import RaySite, in_serve
 
 INGRESS = "shoal.ingress"
 HEALTH_CHECK_S = 0.5
@@ -58,10 +58,10 @@ def warm_up(site: RaySite) -> None:
 
 def deploy(application: serve.Application, name: str, route_prefix: str | None = None) -> None:
     """Returns once every deployment has started."""
-    target = serve.RunTarget(application, name=name, route_prefix=route_prefix)
+    target = serve.RunTarget(application, name=in_serve(name), route_prefix=route_prefix)
     serve.run_many([target], wait_for_applications_running=False)  # it looks once a second
     give_up = time.monotonic() + START_PATIENCE_S
-    while (found := serve.status().applications[name]).status != "RUNNING":
+    while (found := serve.status().applications[in_serve(name)]).status != "RUNNING":
         if found.status == "DEPLOY_FAILED" or time.monotonic() > give_up:
             problems = {it: problem_of(status) for it, status in found.deployments.items()}
             reasons = "".join(f"\n{it}: {problem}" for it, problem in problems.items() if problem)
@@ -168,7 +168,7 @@ def _agent(site: RaySite, name: str, agent: Agent) -> serve.Application:
     )
     deployment: Any = serve.deployment(
         AgentActor,
-        name=name,
+        name=in_serve(name),
         health_check_period_s=HEALTH_CHECK_S,
         graceful_shutdown_wait_loop_s=POLL_S,
         graceful_shutdown_timeout_s=HAND_OVER_S,

@@ -32,6 +32,11 @@ ON_HEAD = {"node:__internal_head__": 0.001}
 """The one node that no autoscaler removes, so it keeps whatever is kept in files."""
 
 
+def in_serve(name: str) -> str:
+    """Serve puts the names of applications and deployments in metrics, which take only ASCII."""
+    return name if name.isascii() else f"xn--{name.encode('punycode').decode()}"
+
+
 def namespace_of(team: str) -> str:
     return f"shoal-{team}"
 

@@ -12,7 +12,7 @@ from shoal.testing import call
 from tests.harness import SHOAL, cli, copy_team, free_port, unique, until
 
 ADDRESS = re.compile(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"')
-SOLO = "agents:\n  solo: {description: Asks., run: 'solo:solo'}\n"
+SOLO = "agents:\n  独: {description: Asks., run: 'solo:solo'}\n"
 SOLO_CODE = """
 import asyncio, os, pathlib
 async def solo(task):

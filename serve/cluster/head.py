@@ -27,7 +27,7 @@ from shoal.serve.cluster.proxied import proxied_application
 from shoal.serve.cluster.release import Release, is_uploaded
 from shoal.serve.cluster.resident import STATE_PATIENCE_S, Deployed, Resident
 from shoal.serve.ports import listen, url_of
-from shoal.serve.site import RaySite, namespace_of
+from shoal.serve.site import RaySite, in_serve, namespace_of
 from shoal.serve.state_folder import StateFolder
 
 ROUTE_PATIENCE_S = 60
@@ -240,8 +240,8 @@ def _launchable(team: Team) -> list[Amounts]:
 def _remove(name: str) -> None:
     """Unfinished jobs stay in the store."""
     application.wind_down(namespace_of(name))
-    if name in _applications():
-        serve.delete(name)
+    if in_serve(name) in _applications():
+        serve.delete(in_serve(name))
     application.dismiss(namespace_of(name))
     if _serve_runs() and not _applications() and not _team_names():
         serve.shutdown()  # its proxies hold the port
@@ -285,18 +285,18 @@ def _applications() -> dict[str, str | None]:
 
 
 def _is_team(name: str) -> bool:
-    app = serve.status().applications.get(name) if _serve_runs() else None
+    app = serve.status().applications.get(in_serve(name)) if _serve_runs() else None
     return app is not None and application.INGRESS in app.deployments
 
 
 def _is_running(name: str) -> bool:
-    app = serve.status().applications.get(name)
+    app = serve.status().applications.get(in_serve(name))
     return app is not None and app.status == "RUNNING"
 
 
 def _status(found: Deployed) -> TeamStatus:
     team = found.site.team
-    app = serve.status().applications.get(team.name)
+    app = serve.status().applications.get(in_serve(team.name))
     deployments = app.deployments if app else {}
     status = app.status.value.lower() if app else "not served"
     try:
@@ -305,6 +305,7 @@ def _status(found: Deployed) -> TeamStatus:
         loads, status = {}, str(error)
     agents = {}
     for name, load in loads.items():
-        problem = application.problem_of(deployments[name]) if name in deployments else ""
+        deployment = deployments.get(in_serve(name))
+        problem = application.problem_of(deployment) if deployment else ""
         agents[name] = AgentStatus(load.replicas, load.running, load.backlog, problem)
     return TeamStatus(team.name, team.version, status, found.url, str(found.state.path), agents)
