@@ -13,7 +13,7 @@ STREAMED = Row("A streamed model turn", "CPU ms", [HALF])
 LONG = Row("A model turn in a long task", "CPU ms", [HALF])
 ROWS = [PLAIN, STREAMED, LONG]
 TOOL_CALLS = 3
-LONG_RUNS = 10
+LONG_RUNS = 5
 
 
 async def _measure(name: str, run, size: Size, repeats: int, others=()) -> None:

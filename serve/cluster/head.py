@@ -65,9 +65,10 @@ def deploy(release: Release, door: Door | None, visitor: str | None = None) -> D
         if not _serve_runs():
             _start_serve(*door or _any_door())
         others, before = _applications(), _find(name)
-        if name in others and not before and not _is_team(name):
+        if in_serve(name) in others and not before and not _is_team(name):
             raise ShoalError(f"Serve has another application called {name}.", Cause.INVALID)
-        prefix = others.get(name) or ("/" if "/" not in others.values() else f"/teams/{name}")
+        free = "/" if "/" not in others.values() else f"/teams/{in_serve(name)}"
+        prefix = others.get(in_serve(name)) or free
         try:
             deployed = _install(release, prefix, temporary=bool(visitor))
             if deployed != before or not _is_running(name):
