@@ -75,7 +75,10 @@ async def test_prometheus_answers_every_query_of_the_dashboard(shop, team, model
     scrape |= {"scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{shop.port}"]}]}
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
     address = f"127.0.0.1:{free_port()}"
-    server = subprocess.Popen(["prometheus", f"--web.listen-address={address}"], cwd=tmp_path)
+    files = "--config.file=prometheus.yml", "--storage.tsdb.path=data"  # Debian's are in /etc, /var
+    server = subprocess.Popen(
+        ["prometheus", *files, f"--web.listen-address={address}"], cwd=tmp_path
+    )
 
     def answers(query):
         filled = query["expr"].replace("$team", "shop").replace("$__rate_interval", "1m")
