@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -34,30 +35,35 @@ def main(names, tiny, no_peers, url, folder, out):
         return
     wanted = BENCHMARKS if "all" in names else names or BENCHMARKS.keys() - SLOW
     chosen = [module for name, module in BENCHMARKS.items() if name in wanted]
-    with tempfile.TemporaryDirectory() as scratch, child("benchmarks.stage") as model_url:
-        uvloop.run(run(Stage(size, Path(scratch), model_url), chosen, url, not no_peers))
-    rows = [row for module in chosen for row in module.ROWS if SHOAL in row.samples]
-    click.echo(report.write(rows, out))
+    try:
+        with tempfile.TemporaryDirectory() as scratch, child("benchmarks.stage") as model_url:
+            stage = Stage(size, Path(scratch), model_url)
+            uvloop.run(run_shoal(stage, chosen, url))
+            # Each has the machine to itself, and a loop too: DBOS takes over its loop's threads.
+            for module in [] if no_peers else chosen:
+                uvloop.run(phase("peers", [module], stage))
+    finally:
+        if rows := [row for module in chosen for row in module.ROWS if SHOAL in row.samples]:
+            click.echo(report.write(rows, out))
 
 
-async def run(stage, chosen, url, with_peers):
-    async def phase(name, *arguments):
-        for module in chosen:
-            if hasattr(module, name):
-                click.echo(f"{module.__name__}: {name}", err=True)
-                await getattr(module, name)(stage, *arguments)
+async def phase(name, modules, *arguments):
+    for module in modules:
+        if hasattr(module, name):
+            click.echo(f"{time.strftime('%X')} {module.__name__}: {name}", err=True)
+            await getattr(module, name)(*arguments)
 
-    # Each contender has the machine to itself.
+
+async def run_shoal(stage, chosen, url):
     if url:
         async with shoal.connect(url) as client:
-            await phase("shoal", Cluster(url.rstrip("/"), os.environ["SHOAL_TOKEN"], client, None))
-    else:
-        if any(hasattr(module, "shoal") for module in chosen):
-            async with cluster_of(team_in(stage, "team")) as cluster:
-                await phase("shoal", cluster)
-        await phase("alone")
-    if with_peers:
-        await phase("peers")
+            cluster = Cluster(url.rstrip("/"), os.environ["SHOAL_TOKEN"], client, None)
+            await phase("shoal", chosen, stage, cluster)
+        return
+    if any(hasattr(module, "shoal") for module in chosen):
+        async with cluster_of(team_in(stage, "team")) as cluster:
+            await phase("shoal", chosen, stage, cluster)
+    await phase("alone", chosen, stage)
 
 
 if __name__ == "__main__":
