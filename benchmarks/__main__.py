@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -23,13 +24,15 @@ SLOW = ("history", "soak")
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice([*BENCHMARKS, "all"]))
 @click.option("--tiny", is_flag=True, help="Only show that everything still runs.")
+@click.option("--repeats", type=click.IntRange(1), help="Samples of each peer.  [default: 3]")
 @click.option("--no-peers", is_flag=True, help="Measure Shoal alone.")
 @click.option("--url", help="A deployed copy of the team; its token is SHOAL_TOKEN.")
 @click.option("--write-team", "folder", type=Path, help="Write the team here to deploy, and stop.")
 @click.option("--out", type=Path, default="benchmarks/results", show_default=True)
-def main(names, tiny, no_peers, url, folder, out):
+def main(names, tiny, repeats, no_peers, url, folder, out):
     """By default, all but history and soak."""
     size = sizes.TINY if tiny else sizes.FULL
+    size = replace(size, peer_repeats=repeats or size.peer_repeats)
     if folder:
         write_team(folder, size)
         return

@@ -240,9 +240,7 @@ class Job:
     async def events(self, after: int = 0) -> AsyncGenerator[Event]:
         """The job's log, then what happens live until it is over. Each event comes once."""
         while True:
-            status = await self.status()
-            if status.state.finished and status.cursor <= after:
-                return
+            event = None
             try:
                 async with aclosing(
                     self._wire.lines("GET", self._path("/events"), after=after)
@@ -255,6 +253,12 @@ class Job:
             except ShoalError as error:
                 if error.cause not in (Cause.UNAVAILABLE, Cause.INTERRUPTED):
                     raise
+            else:
+                if event and event.kind == "moved" and event.state.finished:
+                    return
+            status = await self.status()  # which waits for a server that is restarting
+            if status.state.finished and status.cursor <= after:
+                return
 
     async def files(self) -> dict[str, bytes]:
         """The job's files that its agents wrote."""

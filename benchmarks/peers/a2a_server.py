@@ -1,5 +1,6 @@
 """a2a-sdk's own server around an agent that echoes. Its argument is `memory`, or a SQLite file."""
 
+import logging
 import os
 import socket
 import sys
@@ -35,6 +36,7 @@ def main(where):
     else:  # one connection, since SQLite's writers otherwise wait on each other's locks
         options = {"pool_size": 1, "max_overflow": 0, "pool_timeout": 600}
         store = DatabaseTaskStore(create_async_engine(f"sqlite+aiosqlite:///{where}", **options))
+    logging.disable(logging.WARNING)  # about the card, which nobody reads
     handler = DefaultRequestHandler(Echo(), store, AgentCard(name="echo"))
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
