@@ -291,6 +291,7 @@ async def test_a_server_that_died_while_idle_is_replaced_once(tmp_path):
         warden = first.parent().ppid()
         first.kill()
         await until(lambda: not psutil.pid_exists(warden))
+        await until(lambda: servers._connections["s"].has_ended)  # the client has seen it too
         (second,) = set(await asyncio.gather(*(value(servers, "pid") for _ in range(10))))
         assert int(second) != first.pid
     await failure(value(servers, "pid"), Cause.UNAVAILABLE)
