@@ -68,7 +68,7 @@ class FrontDoor:
             caller = scope["caller"] = await self._identify(headers.get(b"authorization", b""))
             rate = caller.quota.requests_per_minute or settings.requests_per_minute
             self._rates.admit(caller.name, rate)
-            most = settings.max_body_bytes
+            most = settings.max_body
         body = scope["body"] = await read_body(receive, headers.get(b"content-length", b""), most)
         check_nesting(body, settings.max_nesting)
         return body

@@ -4,6 +4,7 @@ import time
 from array import array
 from itertools import accumulate
 
+from pydantic import ByteSize
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
@@ -16,7 +17,9 @@ _FILLING = bytes(set(range(256)) - set(b'[{]}"'))
 
 class TooLarge(ShoalError):
     def __init__(self, most: int) -> None:
-        size = f"{most // 2**20} MB (http.max_body_mb)" if most >= 2**20 else f"{most} bytes"
+        # Only the team's own setting is a ByteSize.
+        is_set = isinstance(most, ByteSize)
+        size = ByteSize(most).human_readable(separator=" ") + (" (http.max_body)" if is_set else "")
         super().__init__(f"The request is over the limit of {size}.", Cause.INVALID)
 
 

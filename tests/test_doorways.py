@@ -125,7 +125,7 @@ async def test_tls_with_client_certificates(tmp_path):
     for name, subject in (("server", "127.0.0.1"), ("client", "caller.test")):
         issued = authority.issue_cert(subject).private_key_and_cert_chain_pem
         issued.write_to_path(folder / f"{name}.pem")
-    tls = "http:\n  tls: {certificate: server.pem, key: server.pem, client_ca: ca.pem}\n"
+    tls = "http:\n  tls: {cert: server.pem, key: server.pem, client_ca: ca.pem}\n"
     (folder / "team.yaml").write_text((folder / "team.yaml").read_text().replace("http:\n", tls))
     known, unknown = (ssl.create_default_context(cafile=folder / "ca.pem") for _ in range(2))
     known.load_cert_chain(folder / "client.pem")

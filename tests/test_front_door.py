@@ -218,7 +218,7 @@ async def test_requests_past_a_limit_are_refused(tmp_path):
         for _ in range(17):
             yield b" " * 2**16
 
-    async with Lobby(tmp_path, max_body_mb=1).ingress() as door:
+    async with Lobby(tmp_path, max_body="1MiB").ingress() as door:
         for content in (b" " * (2**20 + 1), chunks()):
             assert (await door.post("/api/jobs", content=content)).status_code == 413
         assert (await door.post("/api/sign-in", content=b" " * 5000)).status_code == 413

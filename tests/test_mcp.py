@@ -298,18 +298,18 @@ async def test_a_server_that_died_while_idle_is_replaced_once(tmp_path):
 
 
 async def test_progress_keeps_a_call_alive_up_to_the_total(tmp_path, web):
-    entry = {"url": f"{web[1]}/mcp", "headers": BEARER, "timeout": 1, "total_timeout": 3}
+    entry = {"url": f"{web[1]}/mcp", "headers": BEARER, "timeouts": {"silence": 1, "total": 3}}
     async with opened(tmp_path, **entry) as servers:
         done, silent, endless = await asyncio.gather(
             value(servers, "work", steps=15, pause=0.1),
             failure(value(servers, "work", steps=1, pause=60), Cause.INTERRUPTED),
             failure(value(servers, "work", steps=600, pause=0.1), Cause.INTERRUPTED),
         )
-    assert done == "done" and "silent for 1 s" in silent and "`total_timeout`" in endless
+    assert done == "done" and "silent for 1 s" in silent and "`timeouts.total`" in endless
 
 
 async def test_one_slow_call_spares_the_server_but_a_frozen_one_is_replaced(tmp_path):
-    async with opened(tmp_path, **VETERAN, timeout=1) as servers:
+    async with opened(tmp_path, **VETERAN, timeouts={"silence": 1}) as servers:
         pid = await value(servers, "pid")
         await failure(value(servers, "wait"), Cause.INTERRUPTED)
         assert await value(servers, "pid") == pid
@@ -327,7 +327,10 @@ async def test_one_slow_call_spares_the_server_but_a_frozen_one_is_replaced(tmp_
         ({"command": "python", "cwd": "gone"}, "Correct `cwd`"),
         ({"command": "python", "args": ["-c", "import nothing"]}, "No module named 'nothing'"),
         ({"command": "python", "args": ["-c", ECHO, "--api-key", "hunter2"]}, "'--api-key', '***'"),
-        ({"command": "sleep", "args": [60], "start_timeout": 0.2}, "no answer within 0.2 s"),
+        (
+            {"command": "sleep", "args": [60], "timeouts": {"connect": 0.2}},
+            "no answer within 0.2 s",
+        ),
         (VETERAN | {"args": [VETERAN["args"][0], "1999-01-01"]}, "protocol mismatch"),
     ],
 )

@@ -394,7 +394,7 @@ async def test_a_server_that_is_down_is_unavailable(provider):
         assert (await failure(provider, url)).cause is Cause.UNAVAILABLE
 
 
-@pytest.mark.parametrize("limit", ["first_byte", "total"])
+@pytest.mark.parametrize("limit", ["silence", "total"])
 async def test_a_timeout_is_an_interruption(server, provider, streamed, limit):
     server.script = lambda request: Answer("Late.", latency=60)
     url = url_of(server, provider)

@@ -22,7 +22,7 @@ CREATE = "CreateTaskPushNotificationConfig"
 
 @pytest.fixture
 def lobby(tmp_path):
-    return Lobby(tmp_path, allow_private=["127.0.0.1/32"], max_body_mb=1)
+    return Lobby(tmp_path, allow_private=["127.0.0.1/32"], max_body="1MiB")
 
 
 async def test_a_webhook_hears_each_change_once_and_its_secrets_are_not_stored(lobby, tmp_path):

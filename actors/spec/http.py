@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
+    ByteSize,
     Field,
     IPvAnyNetwork,
     PositiveFloat,
@@ -69,7 +70,7 @@ class Jwt(Grant):
 
 
 class Tls(Section):
-    certificate: str
+    cert: str
     key: str
     client_ca: str | None = None
     """Callers must also show a certificate that this authority signed."""
@@ -77,12 +78,12 @@ class Tls(Section):
     def context(self, folder: Path) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
-            context.load_cert_chain(folder / self.certificate, folder / self.key, password="")
+            context.load_cert_chain(folder / self.cert, folder / self.key, password="")
             if self.client_ca:
                 context.load_verify_locations(folder / self.client_ca)
                 context.verify_mode = ssl.CERT_REQUIRED
         except OSError as error:
-            files = ", ".join(filter(None, (self.certificate, self.key, self.client_ca)))
+            files = ", ".join(filter(None, (self.cert, self.key, self.client_ca)))
             raise ShoalError(f"http.tls: cannot use {files}: {error}", Cause.INVALID) from None
         return context
 
@@ -98,14 +99,11 @@ class Http(Section):
     """Private networks that callers' webhooks and file URLs may lead to."""
     deduplicate: bool = True
     """An A2A message that is sent twice counts once."""
-    max_body_mb: PositiveInt = 64
+    max_body: ByteSize = Field(default=ByteSize(64 * 2**20), ge=2**16)
+    """Bytes, or a size such as 64MiB."""
     max_nesting: int = Field(default=100, ge=8, le=190)
     requests_per_minute: PositiveInt = 600_000
     """For each caller, on each ingress replica."""
-
-    @property
-    def max_body_bytes(self) -> int:
-        return self.max_body_mb * 2**20
 
     @model_validator(mode="after")
     def _signs_only_its_own_url(self) -> Self:

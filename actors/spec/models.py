@@ -32,9 +32,10 @@ class Price(Section):
 
 class Timeouts(Section):
     connect: Seconds = 10
-    first_byte: Seconds = 300
-    """Also the longest silence inside a streamed reply."""
+    silence: Seconds = 300
+    """Before a reply starts, or inside a streamed one."""
     total: Seconds = 900
+    """For a whole reply."""
 
 
 class ModelSpec(Section):

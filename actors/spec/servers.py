@@ -54,6 +54,15 @@ class Tls(Section):
         return self
 
 
+class ServerTimeouts(Section):
+    connect: Seconds = 60
+    """For starting or connecting, which may include a download by npx or uvx."""
+    silence: Seconds = 120
+    """During a call. Each report of progress starts it anew."""
+    total: Seconds = 3600
+    """The longest call, whatever progress it reports."""
+
+
 class ServerSpec(Section):
     model_config = ConfigDict(extra="ignore")
 
@@ -68,12 +77,7 @@ class ServerSpec(Section):
     headers: dict[str, _Secret] = {}
     client_credentials: ClientCredentials | None = None
     tls: Tls | None = None
-    start_timeout: Seconds = 60
-    """For starting or connecting, which may include a download by npx or uvx."""
-    timeout: Seconds = 120
-    """The longest silence during a call. Each report of progress starts it anew."""
-    total_timeout: Seconds = 3600
-    """The longest call, whatever progress it reports."""
+    timeouts: ServerTimeouts = ServerTimeouts()
     replicate: bool = False
     """Start a stdio server on each replica, instead of once for the team."""
     disabled: bool = False

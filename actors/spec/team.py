@@ -48,7 +48,7 @@ class Planning(Section):
     model: str = "default"
     match: Literal["meaning", "words"] = "meaning"
     """How requests, skills and tools are matched. `meaning` downloads a model of 480 MB once."""
-    confirm: bool = False
+    approve: bool = False
     """A person approves each plan before it runs."""
     max_steps: PositiveInt = 12
     replans: NonNegativeInt = 2

@@ -48,7 +48,7 @@ async def answer_request(
     jobs = _CallersJobs(gateway, caller)
     server = team_server(gateway.team, lambda: nullcontext(jobs), caller.may_use)
     manager = StreamableHTTPSessionManager(
-        server, stateless=True, max_request_body_size=gateway.team.http.max_body_bytes
+        server, stateless=True, max_request_body_size=gateway.team.http.max_body
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)

@@ -39,7 +39,7 @@ async def _lead(run: Run) -> Json:
                 return await _hand_over(run, roster, key, chosen, text)
             planner = Planner(run, roster, key, text, history)
             outline = await planner.outline()
-            if len(outline.steps) == 1 and not run.kit.team.planning.confirm:
+            if len(outline.steps) == 1 and not run.kit.team.planning.approve:
                 [ablest] = await run.look_up(f"staff{key}", roster.ablest([outline.steps[0].agent]))
                 output = await _hand_over(run, roster, key, ablest, text)
                 await planner.keep(outline)

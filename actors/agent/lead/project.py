@@ -50,7 +50,7 @@ class Project:
         return output
 
     async def _confirmed(self, number: int, outline: Outline) -> Outline:
-        if not self._run.kit.team.planning.confirm:
+        if not self._run.kit.team.planning.approve:
             return outline
 
         async def accept(performance: Performance) -> Json:

@@ -50,10 +50,10 @@ class Connection:
         self._settled = asyncio.Event()
         self._ended = asyncio.Event()
         self._failure: ShoalError | None = None
-        self._starting = anyio.CancelScope(deadline=anyio.current_time() + spec.start_timeout)
+        self._starting = anyio.CancelScope(deadline=anyio.current_time() + spec.timeouts.connect)
         self._is_suspect = False
         self._probing = asyncio.Lock()
-        self._held = HeldCalls(spec.total_timeout)
+        self._held = HeldCalls(spec.timeouts.total)
         self._tools: dict[str, McpTool] = {}
         self._tools_expire = 0.0
         self._listing = asyncio.Lock()
@@ -76,7 +76,7 @@ class Connection:
         async with self._probing:
             if self._is_suspect and not self.has_ended:
                 try:
-                    async with asyncio.timeout(min(self._spec.timeout, PROBE_SECONDS)):
+                    async with asyncio.timeout(min(self._spec.timeouts.silence, PROBE_SECONDS)):
                         await self.client.list_tools()
                 except Exception:
                     self.end()
@@ -97,13 +97,13 @@ class Connection:
         if self.has_ended:
             raise self.diagnosis.error("ended before the call was sent.", Cause.UNAVAILABLE)
         spec, now, reply = self._spec, asyncio.get_running_loop().time, HttpReply()
-        last_moment = now() + spec.total_timeout
-        limit = asyncio.timeout_at(min(now() + spec.timeout, last_moment))
+        last_moment = now() + spec.timeouts.total
+        limit = asyncio.timeout_at(min(now() + spec.timeouts.silence, last_moment))
         is_running = True
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             if is_running and not limit.expired():
-                limit.reschedule(min(now() + spec.timeout, last_moment))
+                limit.reschedule(min(now() + spec.timeouts.silence, last_moment))
                 if on_progress:
                     count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
                     on_progress(self.diagnosis.scrub(message or count))
@@ -117,9 +117,9 @@ class Connection:
         except TimeoutError:
             self._is_suspect = True
             if limit.when() == last_moment:
-                reason = f"did not finish in {spec.total_timeout:g} s. Raise its `total_timeout`"
+                reason = f"did not finish in {spec.timeouts.total:g} s. Raise `timeouts.total`"
             else:
-                reason = f"was silent for {spec.timeout:g} s. Raise its `timeout`"
+                reason = f"was silent for {spec.timeouts.silence:g} s. Raise `timeouts.silence`"
             reason += " if it needs longer."
             raise self.diagnosis.error(reason, Cause.INTERRUPTED) from None
         except Exception as error:

@@ -82,8 +82,8 @@ class Diagnosis:
             return str(error)
         if isinstance(error, TimeoutError):
             check = "that it speaks MCP on stdio" if self._spec.command else "`url` and `type`"
-            limit = self._spec.start_timeout
-            return f"no answer within {limit:g} s. Check {check}, or raise `start_timeout`."
+            limit = self._spec.timeouts.connect
+            return f"no answer within {limit:g} s. Check {check}, or raise `timeouts.connect`."
         if isinstance(error, OAuthError):
             return _AUTHENTICATION.format(error)
         if status in (401, 403):

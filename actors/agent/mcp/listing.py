@@ -47,7 +47,7 @@ class Listing:
 
     async def require(self, run: Run, key: str) -> None:
         """If the first try fails, the listing becomes a call, with backoff and a breaker."""
-        give_up = time.monotonic() + self._kit.team.servers[self._server].start_timeout
+        give_up = time.monotonic() + self._kit.team.servers[self._server].timeouts.connect
         error = None if run.journal.recorded(key) else await self.refresh()
 
         async def perform(_: Performance) -> None:

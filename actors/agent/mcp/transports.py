@@ -154,7 +154,7 @@ async def _http(spec: ServerSpec, folder: Path) -> AsyncIterator[Streams]:
             headers={name: value.get_secret_value() for name, value in spec.headers.items()},
             auth=auth,
             verify=verify,
-            timeout=httpx2.Timeout(None, connect=min(CONNECT_SECONDS, spec.timeout / 2)),
+            timeout=httpx2.Timeout(None, connect=min(CONNECT_SECONDS, spec.timeouts.silence / 2)),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
             event_hooks={"response": [_note_reply]},
         )

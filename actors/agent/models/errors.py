@@ -73,7 +73,7 @@ def broken_connection(error: BaseException) -> Failure:
         case aiohttp.ClientHttpProxyError():
             return Failure(Cause.UNAVAILABLE, f"could not be reached: proxy said {error.status}")
         case aiohttp.SocketTimeoutError():
-            return Failure(Cause.INTERRUPTED, "was silent for longer than `timeouts.first_byte`")
+            return Failure(Cause.INTERRUPTED, "was silent for longer than `timeouts.silence`")
     return Failure(Cause.INTERRUPTED, f"broke off the connection ({type(error).__name__})")
 
 

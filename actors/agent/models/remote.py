@@ -72,7 +72,7 @@ class RemoteModel(ABC):
         self._url = base.copy_with(path=base.path.rstrip("/") + self.path)
         self._headers = self._find_headers()
         connect = spec.timeouts.connect
-        self._timeouts = {"connect": connect, "pool": connect, "read": spec.timeouts.first_byte}
+        self._timeouts = {"connect": connect, "pool": connect, "read": spec.timeouts.silence}
 
     @abstractmethod
     def open_client(self, **settings: Any) -> Any: ...

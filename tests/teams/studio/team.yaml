@@ -2,7 +2,7 @@ name: studio
 models:
   default: {use: "openai:test", base_url: "${MODEL_URL}", max_tokens: 300}
   small: {use: "openai:small", base_url: "${SMALL_MODEL_URL}", context: 8000, max_tokens: 300}
-planning: {match: words, confirm: "${CONFIRM:-false}", max_steps: 4, replans: 1}
+planning: {match: words, approve: "${CONFIRM:-false}", max_steps: 4, replans: 1}
 agents:
   writer:
     description: Composes poems, sonnets and limericks.

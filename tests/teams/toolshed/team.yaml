@@ -10,7 +10,7 @@ mcpServers:
   puppet: {command: python, args: ["${SERVERS}/puppet.py"]}
   crowd: {command: python, args: ["${SERVERS}/puppet.py", 500]}
   own: {command: python, args: ["${SERVERS}/veteran.py", "2025-06-18"], replicate: true}
-  hung: {command: sleep, args: [600], start_timeout: 1, replicate: true}
+  hung: {command: sleep, args: [600], timeouts: {connect: 1}, replicate: true}
   shelved: {command: python, disabled: true}
   filesystem: {command: "${NODE_BIN}/mcp-server-filesystem", args: [.]}
   everything: {command: "${NODE_BIN}/mcp-server-everything"}
