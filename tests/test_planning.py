@@ -116,10 +116,10 @@ async def test_a_plan_with_a_date_baked_in_is_not_kept(studio, model):
 async def test_a_kept_plan_becomes_a_workflow(studio, studio_server, model, tmp_path, monkeypatch):
     model.script = answers_with(SUM_AND_POEM)
     await outcome(studio, request := goal("Take ${HOME}, 2 and 3"))
-    kept = json.loads(studio_server.cli("plans", "--json").stdout)
+    kept = json.loads(studio_server.cli("plans", "list", "--json").stdout)
     [id] = [it["id"] for it in kept if it["request"] == request]
     copy = copy_team("studio", tmp_path)
-    arguments = "--promote", id, "rhymed", "--team", copy, "--url", studio_server.url
+    arguments = "promote", id, "rhymed", "--team", copy, "--url", studio_server.url
     assert studio_server.cli("plans", *arguments).returncode == 0
     assert "unchanged" in studio_server.cli("plans", *arguments).stderr
     for name, value in studio_server.env.items():

@@ -54,7 +54,7 @@ def commit(repository):
 
 def skills(*arguments):
     # By its full path, since one process remembers the team that it found at a path.
-    team = () if arguments[0] == "new" else ("--team", Path.cwd())
+    team = () if arguments[0] == "init" else ("--team", Path.cwd())
     line = ["skills", *map(str, (*arguments, *team))]
     return CliRunner().invoke(shoal, line, catch_exceptions=False)
 
@@ -69,14 +69,14 @@ def test_the_bundled_skills_pass_their_cases():
 
 
 def test_a_new_skill_passes_until_its_description_stops_fitting(tmp_path):
-    skills("new", "tax-forms")
+    skills("init", "tax-forms")
     assert skills("test").exit_code == 0
     (tmp_path / "skills/tax-forms/shoal.yaml").write_text("cases: [{request: Review my code}]")
     failed = skills("test")
     assert failed.exit_code == 1 and "finds shoal/code-review first" in failed.output
     for name, cause in (("tax-forms", "exists"), ("../out", "lowercase")):
         with pytest.raises(ShoalError, match=cause):
-            skills("new", name)
+            skills("init", name)
 
 
 def test_answers_are_checked_against_a_model_that_has_the_skill(tmp_path):

@@ -227,13 +227,13 @@ def test_the_command_line_moves_a_store_and_restores_a_backup(tmp_path, postgres
         desk.run("done", ODD * 1000)
         desk.start("open")
         desk.call("open", "orders.list", outcome=Outcome(1))
-    assert "Copied and verified 2 jobs" in store("copy", first)
+    assert "Copied and verified 2 jobs" in store("move", first)
     with pytest.raises(ShoalError, match="was moved"):
         Desk(str(tmp_path / file))
     assert "was moved" in store("backup", "stale.db")
     assert "Backed up 2 jobs" in store("backup", "monday.db", "--store", first)
-    assert "used already" in store("copy", first, "--from", "monday.db")
-    assert "Copied and verified 2 jobs" in store("copy", second, "--from", "monday.db")
+    assert "used already" in store("restore", "monday.db", first)
+    assert "Copied and verified 2 jobs" in store("restore", "monday.db", second)
     with Desk(second) as desk:
         desk.finish("open")
         assert desk.ask(q.GetStatus("done", None)).output == ODD * 1000

@@ -12,10 +12,13 @@ from shoal.cli import commands
 INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with `shoal init DIR`, then `shoal run` or `shoal serve`.",
+)
 @click.version_option(package_name="shoal")
 def shoal() -> None:
-    """Runs a team of AI agents as a durable cluster on Ray."""
+    """Run a team of AI agents as a durable cluster on Ray."""
 
 
 for found in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):

@@ -21,8 +21,9 @@ from shoal.client import Job
 Show = Callable[[state.Job, ev.Event], None]
 
 
-async def follow(job: Job, *, events_as_json: bool = False, prompts: bool = True) -> JobStatus:
+async def follow(job: Job, *, events_as_json: bool = False) -> JobStatus:
     """Until the job is over, or can go no further without a person who is not at the terminal."""
+    prompts = not events_as_json and sys.stdin.isatty() and sys.stderr.isatty()
     folded = None
     while True:
         with _display(events_as_json) as show:
@@ -30,7 +31,7 @@ async def follow(job: Job, *, events_as_json: bool = False, prompts: bool = True
         status = await job.status()
         if status.running or not status.settled:
             continue
-        if not (status.questions and prompts and sys.stdin.isatty() and sys.stderr.isatty()):
+        if not (status.questions and prompts):
             return status
         try:
             await _prompt(job, status.questions[0])

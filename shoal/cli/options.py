@@ -35,8 +35,14 @@ class Place:
 
 
 team = click.argument("team", type=PATH)
+team_here = click.option(
+    "--team", type=PATH, default=".", show_default=True, help="The team's file or folder."
+)
 state = click.option("--state", type=PATH, help="The state folder.  [default: .shoal by the team]")
-model = click.option("--model", help="Replaces the default model, such as openai:NAME.")
+store = click.option(
+    "--store", metavar="URL", help="PostgreSQL, in place of SQLite.  [env: SHOAL_STORE]"
+)
+model = click.option("--model", metavar="MODEL", help="The default model, such as openai:NAME.")
 out = click.option("--out", type=PATH, help="A folder for the files that the job wrote.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
 
@@ -51,7 +57,7 @@ def request(command: Command) -> Command:
     """The options that describe a job, named as the client names them."""
     for option in (
         click.option("--priority", type=int, default=0, help="Higher goes first."),
-        click.option("--context", "context_id", help="Continue this conversation."),
+        click.option("--context", "context_id", metavar="ID", help="Continue this conversation."),
         click.option(
             "--file",
             "files",
@@ -61,23 +67,26 @@ def request(command: Command) -> Command:
             help="A file or folder for the job.",
         ),
         click.option("--input", type=JsonText(), help="The job's input."),
-        click.option("--to", help="An agent or workflow.  [default: the team decides]"),
+        click.option(
+            "--to", metavar="NAME", help="An agent or workflow.  [default: the team decides]"
+        ),
     ):
         command = option(command)
     return command
 
 
 def place(command: Command) -> Command:
-    """Gives the command a `Place`, and `as_json`."""
+    """Gives the command a `Place`, and `as_json`. One that may run jobs adds `model`."""
 
-    @click.option("--url", envvar="SHOAL_URL", help="A served team.  [env: SHOAL_URL]")
-    @click.option("--team", type=PATH, default=".", help="Without a URL: the team's folder.")
+    @click.option(
+        "--url", metavar="URL", envvar="SHOAL_URL", help="A served team.  [env: SHOAL_URL]"
+    )
+    @team_here
     @state
-    @model
     @as_json
     @functools.wraps(command)
     def located(
-        url: str | None, team: Path, state: Path | None, model: str | None, **options: Any
+        url: str | None, team: Path, state: Path | None, model: str | None = None, **options: Any
     ) -> None:
         command(Place(team, state, url, model), **options)
 

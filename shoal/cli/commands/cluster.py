@@ -23,7 +23,7 @@ address = click.option(
 @click.option("--port", default=8000, show_default=True, help="Unless Serve is running.")
 @options.model
 @click.option("--state", type=options.PATH, help="On the head.  [default: ~/.shoal/NAME/state]")
-@click.option("--store", help="A postgresql:// URL, in place of SQLite.  [env: SHOAL_STORE]")
+@options.store
 @click.option("--env", "variables", metavar="NAME", multiple=True, help="Pass this variable too.")
 @options.as_json
 def deploy(team: Path, address: str, host: str, port: int, as_json: bool, **choices: Any) -> None:

@@ -25,8 +25,14 @@ if TYPE_CHECKING:
     help="Side effects that the trial side may have.",
 )
 @options.model
-@click.option("--against-model", help="Replaces the trial side's default model.")
-@click.option("--concurrency", type=click.IntRange(1, 1000), default=4, show_default=True)
+@click.option("--against-model", metavar="MODEL", help="The trial side's default model.")
+@click.option(
+    "--concurrent",
+    type=click.IntRange(1, 1000),
+    default=4,
+    show_default=True,
+    help="Cases at once.",
+)
 @click.option("--timeout", default="10m", show_default=True, help="For each case.")
 @click.option("--state", type=options.PATH, help="Keep the jobs and logs under this folder.")
 @options.as_json
@@ -37,7 +43,7 @@ def evaluate(
     allow: "Allowance",
     model: str | None,
     against_model: str | None,
-    concurrency: int,
+    concurrent: int,
     timeout: str,
     state: Path | None,
     as_json: bool,
@@ -63,7 +69,7 @@ def evaluate(
         seconds: float = TypeAdapter(Seconds).validate_python(timeout)
     except ValidationError:
         raise click.UsageError("Write --timeout as a duration such as 30s or 5m.") from None
-    evaluation = Evaluation(read_cases(cases), cases.parent, concurrency, seconds, say)
+    evaluation = Evaluation(read_cases(cases), cases.parent, concurrent, seconds, say)
     with tempfile.TemporaryDirectory(prefix="shoal-eval-") as scratch:
         kept = (state or Path(scratch)).resolve()
         token = os.environ.get("SHOAL_TOKEN") or StateFolder.of(Path.cwd()).token_for(team)

@@ -22,7 +22,7 @@ detach = click.option("--detach", is_flag=True, help="Return at once, and do not
 @click.command()
 @click.option("--failed", is_flag=True, help="Only jobs that failed.")
 @click.option("--waiting", is_flag=True, help="Only jobs that want a person.")
-@click.option("--unsure", type=click.FloatRange(0, 1), help="Only with a confidence below this.")
+@click.option("--confidence-below", type=click.FloatRange(0, 1), help="Only jobs less sure.")
 @click.option("--skill", help="Only jobs that loaded NAMESPACE/NAME[@VERSION].")
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
 @options.place
@@ -30,7 +30,7 @@ def jobs(
     place: Place,
     failed: bool,
     waiting: bool,
-    unsure: float | None,
+    confidence_below: float | None,
     skill: str | None,
     limit: int,
     as_json: bool,
@@ -48,7 +48,7 @@ def jobs(
     page = reach(
         place,
         lambda client: client.jobs(
-            state=state, confidence_below=unsure, called=called, limit=limit
+            state=state, confidence_below=confidence_below, called=called, limit=limit
         ),
     )
     if as_json:
@@ -94,29 +94,17 @@ def show(place: Place, job: str, mermaid: bool, as_json: bool) -> None:
 @click.command()
 @job_id
 @options.out
+@options.model
 @options.place
 def watch(place: Place, job: str, out: Path | None, as_json: bool) -> None:
     """Follow a job. With --json, print each event as a line."""
-    from shoal.cli.follow import follow
-    from shoal.cli.output import report
-    from shoal.cli.reach import reach
-
-    if not as_json:
-        finish(place, job, as_json=False, out=out)
-        return
-    status = reach(place, lambda client: client.job(job).status())
-    status = reach(
-        place,
-        lambda client: follow(client.job(job), events_as_json=True, prompts=False),
-        runs_jobs=not status.state.finished,
-    )
-    report(status, as_json=True)
+    finish(place, job, as_json=as_json, out=out, events_as_json=as_json)
 
 
 @click.command()
 @job_id
 @click.argument("text", required=False)
-@click.option("--question", "-q", help="The question's id, if several are open.")
+@click.option("--question", "-q", metavar="ID", help="The question's id, if several are open.")
 @click.option(
     "--approve", "action", flag_value="approve", help="Run or repeat the call, or top up."
 )
@@ -125,6 +113,8 @@ def watch(place: Place, job: str, out: Path | None, as_json: bool) -> None:
     "--value", type=options.JsonText(), help="JSON in place of TEXT, or edited arguments."
 )
 @detach
+@options.out
+@options.model
 @options.place
 def answer(
     place: Place,
@@ -134,6 +124,7 @@ def answer(
     action: str | None,
     value: Any,
     detach: bool,
+    out: Path | None,
     as_json: bool,
 ) -> None:
     """Answer a job's question, and follow the job."""
@@ -147,15 +138,21 @@ def answer(
     give = {"approve": Job.approve, "reject": Job.reject}.get(action or "", Job.answer)
     given = value if text is None else text
     status = reach(place, lambda client: give(client.job(job), given, question=question))
-    _go_on(place, status, detach, as_json)
+    _go_on(place, status, detach, out, as_json)
 
 
 @click.command()
 @job_id
-@click.option("--from", "step", help="Fork a new job from this step of the workflow.")
+@click.option(
+    "--from", "step", metavar="STEP", help="Fork a new job from this step of the workflow."
+)
 @detach
+@options.out
+@options.model
 @options.place
-def retry(place: Place, job: str, step: str | None, detach: bool, as_json: bool) -> None:
+def retry(
+    place: Place, job: str, step: str | None, detach: bool, out: Path | None, as_json: bool
+) -> None:
     """Run again only what failed, and follow the job."""
     from shoal.cli.reach import reach
 
@@ -163,7 +160,7 @@ def retry(place: Place, job: str, step: str | None, detach: bool, as_json: bool)
         old = client.job(job)
         return await ((await old.fork(step)).status() if step else old.retry())
 
-    _go_on(place, reach(place, again), detach, as_json)
+    _go_on(place, reach(place, again), detach, out, as_json)
 
 
 @click.command()
@@ -215,7 +212,9 @@ def prune(place: Place, older_than: str, as_json: bool) -> None:
         click.echo(f"Deleted {count} job(s).")
 
 
-def finish(place: Place, job: str, *, as_json: bool, out: Path | None = None) -> None:
+def finish(
+    place: Place, job: str, *, as_json: bool, out: Path | None, events_as_json: bool = False
+) -> None:
     """Follows a job as far as it can go, serving the team meanwhile if nobody does."""
     from shoal.cli.follow import follow
     from shoal.cli.output import describe_effect, report, say
@@ -223,7 +222,7 @@ def finish(place: Place, job: str, *, as_json: bool, out: Path | None = None) ->
     from shoal.cli.transfer import write_files
 
     async def to_the_end(client: "Client") -> "JobStatus":
-        status = await follow(client.job(job))
+        status = await follow(client.job(job), events_as_json=events_as_json)
         if status.error:
             for effect in (await client.job(job).detail()).effects:
                 say(describe_effect(effect))
@@ -231,20 +230,23 @@ def finish(place: Place, job: str, *, as_json: bool, out: Path | None = None) ->
             write_files(out, await client.job(job).files())
         return status
 
+    where = _where(place, out)
     over = reach(place, lambda client: client.job(job).status()).state.finished
     try:
         status = reach(place, to_the_end, runs_jobs=not over)
     except BaseException:
-        say(f"The job is kept. `shoal watch {job}{_where(place)}` goes on with it.")
+        say(f"The job is kept. `shoal watch {job}{where}` goes on with it.")
         raise
-    report(status, as_json=as_json, where=_where(place))
+    report(status, as_json=as_json, where=where)
 
 
-def _go_on(place: Place, status: "JobStatus", detach: bool, as_json: bool) -> None:
+def _go_on(
+    place: Place, status: "JobStatus", detach: bool, out: Path | None, as_json: bool
+) -> None:
     if detach:
         _print(status, as_json)
     else:
-        finish(place, status.id, as_json=as_json)
+        finish(place, status.id, as_json=as_json, out=out)
 
 
 def _change(place: Place, action: "Action[JobStatus]", as_json: bool) -> None:
@@ -262,8 +264,9 @@ def _print(status: "JobStatus", as_json: bool) -> None:
         click.echo(f"{status.id} {status.state}")
 
 
-def _where(place: Place) -> str:
+def _where(place: Place, out: Path | None = None) -> str:
     """The options with which another command reaches the same team."""
     team = None if place.team == Path() else place.team
     given = {"--url": place.url, "--team": team, "--state": place.state, "--model": place.model}
+    given["--out"] = out
     return "".join(f" {name} {shlex.quote(str(value))}" for name, value in given.items() if value)

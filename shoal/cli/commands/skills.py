@@ -61,7 +61,7 @@ def search(place: Place, query: str, limit: int, as_json: bool) -> None:
 @skills.command()
 @click.argument("source")
 @click.option("--only", multiple=True, metavar="NAME", help="Just this one of its skills.")
-@click.option("--namespace", help="[default: the name of the folder or repository]")
+@click.option("--namespace", metavar="NAME", help="[default: that of the folder or repository]")
 @options.place
 def add(
     place: Place, source: str, only: Sequence[str], namespace: str | None, as_json: bool
@@ -128,17 +128,17 @@ def lessons(place: Place, accept: str | None, reject: str | None, as_json: bool)
 
 @skills.command()
 @click.argument("name")
-@click.option("--in", "parent", type=options.PATH, default="skills", show_default=True)
-def new(name: str, parent: Path) -> None:
-    """Write the start of a skill."""
+@click.option("--out", type=options.PATH, default="skills", show_default=True, help="Its parent.")
+def init(name: str, out: Path) -> None:
+    """Write a starter skill."""
     from shoal.cli.skillwork import scaffold
 
-    click.echo(f"Wrote {scaffold(name, parent)}. List {parent} under `skills:` in team.yaml.")
+    click.echo(f"Wrote {scaffold(name, out)}. List {out} under `skills:` in team.yaml.")
 
 
 @skills.command()
 @click.argument("names", nargs=-1)
-@click.option("--team", type=options.PATH, default=".", help="The team's folder.")
+@options.team_here
 @click.option("--answers", is_flag=True, help="Also ask the default model, and check `says`.")
 @click.option("--trust", is_flag=True, help="Run scripts even where there is no sandbox.")
 @options.model

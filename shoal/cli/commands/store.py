@@ -7,50 +7,71 @@ import click
 
 from shoal.cli import options
 
-_team = click.option("--team", type=options.PATH, default=".", help="The team's folder.")
+
+def _postgres(_: click.Context, __: click.Parameter, url: str) -> str:
+    from shoal.actors.supervisor.database import is_postgres
+
+    if not is_postgres(url):
+        raise click.BadParameter("it must start with postgresql://")
+    return url
+
+
+_url = click.argument("url", callback=_postgres)
 
 
 @click.group()
 def store() -> None:
-    """Backs up a team's store, or moves it to PostgreSQL."""
+    """Back up, restore or move a team's store."""
 
 
 @store.command()
 @click.argument("file", type=options.PATH)
-@_team
+@options.team_here
 @options.state
-@click.option("--store", "url", help="A postgresql:// URL, in place of SQLite.  [env: SHOAL_STORE]")
-def backup(file: Path, team: Path, state: Path | None, url: str | None) -> None:
-    """Writes the store to FILE, a SQLite store. It is safe while the team is served."""
+@options.store
+def backup(file: Path, team: Path, state: Path | None, store: str | None) -> None:
+    """Write the store to FILE, as SQLite. It is safe while the team is served."""
     from shoal.actors.supervisor.copying import back_up
     from shoal.actors.supervisor.database import open_database
     from shoal.serve.state_folder import StateFolder
 
-    with closing(open_database(StateFolder.of(team, state, url).store, create=False)) as source:
+    with closing(open_database(StateFolder.of(team, state, store).store, create=False)) as source:
         click.echo(f"Backed up {back_up(source, file)} jobs to {file}.")
 
 
 @store.command()
-@click.argument("url")
-@_team
-@options.state
-@click.option("--from", "file", type=options.SOURCE, help="A backup to restore instead.")
-def copy(url: str, team: Path, state: Path | None, file: Path | None) -> None:
-    """Copies the team's SQLite store into the empty PostgreSQL database at URL."""
-    from shoal.actors.supervisor.copying import copy_store, move
-    from shoal.actors.supervisor.database import is_postgres, open_database
-    from shoal.serve.state_folder import StateFolder
+@click.argument("file", type=options.SOURCE)
+@_url
+def restore(file: Path, url: str) -> None:
+    """Restore a backup into the empty PostgreSQL database at URL."""
+    from shoal.actors.supervisor.copying import copy_store
+    from shoal.actors.supervisor.database import open_database
 
-    if not is_postgres(url):
-        raise click.BadParameter("it must start with postgresql://", param_hint="URL")
-    folder = StateFolder.of(team, state)
     with (
-        closing(open_database(str(file or folder.database), create=False)) as source,
+        closing(open_database(str(file), create=False)) as source,
         closing(open_database(url)) as target,
     ):
-        if file:
-            jobs = copy_store(source, target)
-        else:
-            with folder.owned():
-                jobs = move(source, target)
-        click.echo(f"Copied and verified {jobs} jobs. Serve with --store set to {target.name}.")
+        _report(copy_store(source, target), target.name)
+
+
+@store.command()
+@_url
+@options.team_here
+@options.state
+def move(url: str, team: Path, state: Path | None) -> None:
+    """Move the SQLite store into the empty PostgreSQL database at URL."""
+    from shoal.actors.supervisor import copying
+    from shoal.actors.supervisor.database import open_database
+    from shoal.serve.state_folder import StateFolder
+
+    folder = StateFolder.of(team, state)
+    with (
+        closing(open_database(str(folder.database), create=False)) as source,
+        closing(open_database(url)) as target,
+        folder.owned(),
+    ):
+        _report(copying.move(source, target), target.name)
+
+
+def _report(jobs: int, target: str) -> None:
+    click.echo(f"Copied and verified {jobs} jobs. Serve with --store set to {target}.")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     "--batch", type=options.SOURCE, help="A job for each row of a CSV or JSON Lines file."
 )
 @click.option("--results", type=options.PATH, help="For --batch.  [default: FILE.results.jsonl]")
+@options.model
 @options.place
 def submit(
     place: Place, text: str, batch: Path | None, results: Path | None, as_json: bool, **request: Any

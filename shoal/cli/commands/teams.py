@@ -17,9 +17,9 @@ address = click.option("--address", help="A Ray cluster: auto, HEAD:6379 or ray:
 
 
 @click.command()
-@click.argument("folder", type=options.PATH)
-@click.option("--example", default="starter", help="The example team to copy.")
-@click.option("--model", help="The team's model: local, openai:NAME or anthropic:NAME.")
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@click.option("--example", metavar="NAME", default="starter", help="The example team to copy.")
+@options.model
 def init(folder: Path, example: str, model: str | None) -> None:
     """Write a starter team."""
     from shoal.cli.scaffold import write_team
@@ -82,11 +82,11 @@ def run(
 
 @click.command()
 @options.team
-@click.option("--host", default="127.0.0.1", show_default=True)
-@click.option("--port", default=8000, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8000, show_default=True, help="0 takes any that is free.")
 @options.model
 @options.state
-@click.option("--store", help="A postgresql:// URL, in place of SQLite.  [env: SHOAL_STORE]")
+@options.store
 @address
 @click.option("--reload", is_flag=True, help="Update the team at each edit, losing no job.")
 @click.option("--no-auth", is_flag=True, help="Ask for no token. Only on a loopback host.")

@@ -11,16 +11,18 @@ from shoal.cli.options import Place
 
 @click.group()
 def tokens() -> None:
-    """Make, list and revoke callers' tokens."""
+    """Create, list and revoke callers' tokens."""
 
 
 @tokens.command()
 @click.argument("name")
-@click.option("--agent", "agents", multiple=True, help="One that it may use.  [default: all]")
+@click.option(
+    "--agent", "agents", metavar="NAME", multiple=True, help="One that it may use.  [default: all]"
+)
 @click.option("--operator", is_flag=True, help="It sees all jobs, approves, and makes tokens.")
 @click.option("--jobs", type=int, help="Unfinished jobs at once.")
-@click.option("--requests-per-minute", type=int)
-@click.option("--tokens-per-job", type=int)
+@click.option("--requests-per-minute", type=int, help="HTTP requests.")
+@click.option("--tokens-per-job", type=int, help="Model tokens.")
 @click.option("--cost-per-job", type=float, help="In USD.")
 @click.option("--lifetime", help="Such as 12h or 90d.  [default: until revoked]")
 @options.place
@@ -33,7 +35,7 @@ def create(
     as_json: bool,
     **quota: float | None,
 ) -> None:
-    """Make a token, and print it this once."""
+    """Create a token, and print it this once."""
     from shoal.cli.output import print_json
 
     wanted = {"name": name, "agents": agents or None, "operator": operator, "lifetime": lifetime}
