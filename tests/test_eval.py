@@ -137,7 +137,7 @@ async def test_a_case_that_overruns_is_canceled(shop, team):
 
 async def test_a_served_trial_side_has_no_side_effects(shop):
     cases = [{"text": "say same"}, {"text": "call deputy charge card"}]
-    same, charge = (await evaluated(shop, cases, where=shop.url, allow="repeatable")).cases
+    same, charge = (await evaluated(shop, cases, where=shop.url, read_only=True)).cases
     assert (same.differs, charge.differs) == (False, True)
     assert [shop.lines(it.job) for it in charge.results.values()] == [["card"], []]
     assert charge.results["trial"].refused == ["charge"]
@@ -145,25 +145,28 @@ async def test_a_served_trial_side_has_no_side_effects(shop):
 
 async def test_an_a2a_agent_can_be_the_trial_side(shop, team):
     cases = [{"text": "echo", "input": {"n": 1}}, {"text": "fail now"}, {"text": "interview"}]
-    report = await evaluated(shop, cases, where=f"{shop.url}/agents/script/", allow="all")
+    report = await evaluated(shop, cases, where=f"{shop.url}/agents/script/")
     assert [row.differs for row in report.cases] == [False] * 3
     assert (report.sides["trial"].passed, report.sides["trial"].usage) == (1, None)
     assert (await team.job(report.cases[2].results["trial"].job).status()).state == "canceled"
 
 
-async def test_what_cannot_be_held_back_is_refused_before_anything_runs(
-    shop, team, model_urls, monkeypatch
-):
-    for name, url in model_urls.items():
-        monkeypatch.setenv(name, url)
+async def test_a_trial_side_may_call_what_only_reads_and_not_what_is_only_repeatable(shop):
+    texts = "unsteady", "tool cases:convert", "tool cases:glance"
+    cases = [{"text": text, "input": {"amount": 1}} for text in texts]
+    report = await evaluated(shop, cases, where=shop.url, read_only=True)
+    assert all(row.results["team"].passed for row in report.cases)
+    step, function, reader = (row.results["trial"] for row in report.cases)
+    assert (step.refused, shop.lines(step.job)) == (["look"], [])
+    assert "may only read" in function.reason
+    assert reader.output == "glanced at 1"
+
+
+async def test_what_cannot_be_held_back_is_refused_before_anything_runs(shop, team):
     newest = (await team.jobs(limit=1)).jobs
-    for where, allow, advice in [
-        (f"{shop.url}/agents/script/", "repeatable", "--allow all"),
-        (shop.url, "nothing", "--allow repeatable"),
-        (str(shop.folder), "nothing", "lists look under `repeatable`"),
-    ]:
-        with pytest.raises(ShoalError, match=advice):
-            await evaluated(shop, [{"text": "charge card"}], where=where, allow=allow)
+    agent = f"{shop.url}/agents/script/"
+    with pytest.raises(ShoalError, match="--allow-effects"):
+        await evaluated(shop, [{"text": "charge card"}], where=agent, read_only=True)
     assert [it.id for it in (await team.jobs(limit=1)).jobs] == [it.id for it in newest]
 
 

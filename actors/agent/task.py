@@ -19,7 +19,7 @@ from shoal.actors.agent.loop import parse_answer
 from shoal.actors.agent.patterns.standards import DRAFTS
 from shoal.actors.agent.run import Draft, Kit, Run
 from shoal.actors.agent.toolbox import Toolbox
-from shoal.actors.agent.tools import matches
+from shoal.actors.agent.tools import has_effect
 from shoal.actors.spec.chat import Message, Prompt, Reply, UserMessage
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.schemas import schema_errors, schema_mistake
@@ -162,7 +162,7 @@ class Task:
         async def perform(_: Performance) -> object:
             return await kit.invoke(partial(function, *args, **kwargs))
 
-        call = Call(key, "step", name, effect=not matches(name, kit.agent.repeatable))
+        call = Call(key, "step", name, effect=has_effect(self._run, name))
         return await self._run.journal.call(call, shown or None, perform)
 
     async def _complete(self, prompt: Prompt) -> Reply:

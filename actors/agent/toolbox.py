@@ -110,7 +110,7 @@ class Toolbox:
     def _missing(self, name: str, others: Iterable[str]) -> ShoalError:
         names = list(dict.fromkeys(others))
         if name in names:
-            message = f"{name} has side effects, and a competing task may only read."
+            message = f"{name} has side effects, and this task may only read."
         else:
             has = ", ".join(names[:MAX_NAMED]) + (", ..." if names[MAX_NAMED:] else "")
             message = f"{self._kit.name} has no tool '{name}'. It has: {has}."
@@ -184,5 +184,5 @@ def _function_tool(kit: Kit, reference: str) -> Tool:
 
         return await call_tool(run, key, reference, arguments, perform)
 
-    read_only = matches(reference, kit.agent.repeatable)
+    read_only = matches(reference, kit.agent.read_only)
     return Tool(reference, function.description, function.parameters, use, read_only)

@@ -77,6 +77,13 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def has_effect(run: Run, name: str) -> bool:
+    """Safe to repeat need not mean harmless, so `repeatable` counts for no read-only task."""
+    agent = run.kit.agent
+    is_repeatable = not run.envelope.read_only and matches(name, agent.repeatable)
+    return not (is_repeatable or matches(name, agent.read_only))
+
+
 async def call_tool(
     run: Run,
     key: str,
@@ -114,7 +121,7 @@ def tool_call(
     run: Run, key: str, name: str, *, repeatable: bool, server: str | None = None
 ) -> Call:
     agent = run.kit.agent
-    effect = not (repeatable or matches(name, agent.repeatable))
+    effect = not repeatable and has_effect(run, name)
     return Call(key, "tool", name, effect, matches(name, agent.approve), server)
 
 

@@ -81,6 +81,8 @@ class Agent(Offering):
     """Patterns of tools whose every call a person confirms."""
     repeatable: list[str] = []
     """Patterns of tools and `task.step` names that are safe to run twice."""
+    read_only: list[str] = []
+    """Those that also change nothing. A read-only task may call only these, and hinted tools."""
     reads: list[str] = []
     """URI prefixes of the MCP resources that it may read, each as `server.PREFIX`."""
     redact: list[str] = []

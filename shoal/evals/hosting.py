@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from pydantic_core import from_json
 
@@ -28,15 +27,13 @@ WITHHELD = ("RAY_ADDRESS", "SHOAL_AGAINST_TOKEN")
 NO_TOKEN = "none"
 """Sent in place of a missing token, for which the client would take SHOAL_TOKEN."""
 
-Allowance = Literal["nothing", "repeatable", "all"]
-
 
 @dataclass(frozen=True)
 class Target:
     where: str
     """A team's file or folder, or a URL."""
     state: Path
-    allow: Allowance = "all"
+    read_only: bool = False
     model: str | None = None
     token: str | None = field(default=None, repr=False)
 
@@ -46,7 +43,7 @@ class Target:
 
 
 def vet(target: Target, cases: list[Case]) -> None:
-    """Refuses what would fail, or have side effects, before anything has started."""
+    """Refuses what would fail, before anything has started."""
     if target.is_url:
         if target.model:
             raise ShoalError("A model can be chosen only for a team's file.", Cause.INVALID)
@@ -57,18 +54,11 @@ def vet(target: Target, cases: list[Case]) -> None:
         if case.to and "/" not in case.to and case.to not in team.offerings:
             message = f"{target.where} has no agent or workflow '{case.to}' for case '{case.name}'."
             raise ShoalError(message, Cause.INVALID)
-    listed = sorted({name for agent in team.agents.values() for name in agent.repeatable})
-    if listed and target.allow == "nothing":
-        raise ShoalError(
-            f"The trial team lists {', '.join(listed)} under `repeatable`. Those calls cannot be"
-            " held back, and may have side effects. If they may run, add `--allow repeatable`.",
-            Cause.REFUSED,
-        )
 
 
 @asynccontextmanager
 async def opened(target: Target, timeout: float) -> AsyncIterator[Side]:
-    read_only = target.allow != "all"
+    read_only = target.read_only
     if not target.is_url:
         async with _served(target) as client:
             yield partial(ask_team, client, read_only=read_only, timeout=timeout)
@@ -76,13 +66,6 @@ async def opened(target: Target, timeout: float) -> AsyncIterator[Side]:
     async with connect(target.where, target.token or NO_TOKEN, patience=0) as client:
         is_shoal = await _is_shoal(client)
     if is_shoal:
-        if target.allow == "nothing":
-            raise ShoalError(
-                "A served team holds back side effects, except calls that it lists under"
-                " `repeatable`, and those cannot be seen from here. If they may run, add"
-                " `--allow repeatable`.",
-                Cause.REFUSED,
-            )
         async with connect(target.where, target.token or NO_TOKEN) as client:
             yield partial(ask_team, client, read_only=read_only, timeout=timeout)
         return
@@ -92,8 +75,8 @@ async def opened(target: Target, timeout: float) -> AsyncIterator[Side]:
         if read_only:
             raise ShoalError(
                 "Shoal cannot keep an A2A agent from having side effects. If it may do whatever"
-                " the cases ask, add `--allow all`. A Shoal team can be held back: give its own"
-                " URL, and its token in SHOAL_AGAINST_TOKEN.",
+                " the cases ask, add `--allow-effects`. A Shoal team can be held back: give its"
+                " own URL, and its token in SHOAL_AGAINST_TOKEN.",
                 Cause.REFUSED,
             )
         yield partial(ask_agent, connection, timeout=timeout)

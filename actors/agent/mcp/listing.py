@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 
 from shoal.actors.agent.journal import Performance
 from shoal.actors.agent.mcp.calls import mcp_tool
@@ -71,7 +72,10 @@ class Listing:
         except ShoalError as error:
             return error
         if listed != self._listed:
-            tools = (mcp_tool(server, it, self.expire) for it in listed)
+            tools = (
+                replace(it, read_only=True) if matches(it.name, kit.agent.read_only) else it
+                for it in (mcp_tool(server, tool, self.expire) for tool in listed)
+            )
             self.tools = {it.name: it for it in tools if matches(it.name, kit.agent.tools)}
         self._listed, self._fresh_until = listed, time.monotonic() + FRESH_S
         return None

@@ -20,7 +20,7 @@ from shoal.actors.agent.remote.directory import directory_of
 from shoal.actors.agent.remote.parts import RemoteQuestion, Snapshot
 from shoal.actors.agent.remote.records import CHOICES, ERRANDS, Choice, Errand, choice_key
 from shoal.actors.agent.run import Draft, Run
-from shoal.actors.agent.tools import matches
+from shoal.actors.agent.tools import has_effect
 from shoal.actors.spec.chat import Reply
 from shoal.actors.spec.failure import INFRASTRUCTURE, Cause, ShoalError
 from shoal.actors.spec.queries import GetRecords, PutRecord
@@ -257,7 +257,7 @@ class _Exchange:
                 self._answered.add(question.id)
 
     def _sending(self, step: str) -> Call:
-        effect = not matches(self._to, self._run.kit.agent.repeatable)
+        effect = has_effect(self._run, self._to)
         call = Call(f"{self._key}.{step}", "step", self._to, effect, server=f"a2a {self._to}")
         return replace(call, deduplicated=self._is_shoal)
 

@@ -3,27 +3,17 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from shoal.cli import options
-
-if TYPE_CHECKING:
-    from shoal.evals.hosting import Allowance
 
 
 @click.command("eval")
 @click.argument("team")
 @click.argument("cases", type=options.PATH)
 @click.option("--against", help="The trial side: another team's file or folder, or an A2A URL.")
-@click.option(
-    "--allow",
-    type=click.Choice(["nothing", "repeatable", "all"]),
-    default="nothing",
-    show_default=True,
-    help="Side effects that the trial side may have.",
-)
+@click.option("--allow-effects", is_flag=True, help="Let the trial side have side effects.")
 @options.model
 @click.option("--against-model", metavar="MODEL", help="The trial side's default model.")
 @click.option(
@@ -40,7 +30,7 @@ def evaluate(
     team: str,
     cases: Path,
     against: str | None,
-    allow: "Allowance",
+    allow_effects: bool,
     model: str | None,
     against_model: str | None,
     concurrent: int,
@@ -62,9 +52,8 @@ def evaluate(
     from shoal.evals.hosting import Target
     from shoal.serve.state_folder import StateFolder
 
-    given = click.get_current_context().get_parameter_source("allow")
-    if not (against or against_model) and given is not click.core.ParameterSource.DEFAULT:
-        raise click.UsageError("--allow is for the trial side, which --against names.")
+    if allow_effects and not (against or against_model):
+        raise click.UsageError("--allow-effects is for the trial side, which --against names.")
     try:
         seconds: float = TypeAdapter(Seconds).validate_python(timeout)
     except ValidationError:
@@ -73,16 +62,18 @@ def evaluate(
     with tempfile.TemporaryDirectory(prefix="shoal-eval-") as scratch:
         kept = (state or Path(scratch)).resolve()
         token = os.environ.get("SHOAL_TOKEN") or StateFolder.of(Path.cwd()).token_for(team)
-        targets = {"team": Target(team, kept / "team", "all", model, token)}
+        targets = {"team": Target(team, kept / "team", False, model, token)}
         if against or against_model:
             token = os.environ.get("SHOAL_AGAINST_TOKEN")
-            targets["trial"] = Target(against or team, kept / "trial", allow, against_model, token)
+            targets["trial"] = Target(
+                against or team, kept / "trial", not allow_effects, against_model, token
+            )
         report = asyncio.run(evaluation.run(targets))
     if as_json:
         print_json(report)
     else:
         click.echo(scorecard(report))
-    if "trial" in targets and allow != "all":
+    if "trial" in targets and not allow_effects:
         say(
             "The trial side was read-only, but for what its own Python does outside `task.*` calls."
         )

@@ -37,6 +37,10 @@ def convert(amount: float, rate: float = 2) -> float:
     return amount * rate
 
 
+def glance(amount: int) -> str:
+    return f"glanced at {amount}"
+
+
 async def say(task, *words):
     return " ".join(words)
 

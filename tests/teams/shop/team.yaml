@@ -11,9 +11,10 @@ agents:
   script:
     description: Runs the function of cases.py that its text names.
     run: cases:dispatch
-    tools: [till.*, "cases:convert"]
+    tools: [till.*, "cases:convert", "cases:glance"]
     approve: [till.refund]
-    repeatable: [look]
+    repeatable: [look, "cases:convert"]
+    read_only: ["cases:glance"]
     delegates: [script, deputy, assistant, diamond]
   deputy:
     description: The same, with a single slot.
