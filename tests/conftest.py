@@ -4,6 +4,7 @@ import pytest
 
 from shoal.testing import ScriptedModel
 from tests.harness import Served, copy_team
+from tests.postgres import Postgres
 
 # Run in a shell's background, the tests and all their children would ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -65,6 +66,27 @@ def studio_server(tmp_path_factory, studio_env):
 async def studio(studio_server):
     async with studio_server.connect() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    server.start()
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.full)])
+def location(request, tmp_path):
+    """Where a new store can be made, once for each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "shoal.db")
+    return request.getfixturevalue("postgres_url")
 
 
 def _with_clean_slate(server):

@@ -1,4 +1,4 @@
-"""A real PostgreSQL server. Import both fixtures: `postgres`, and `postgres_url` for a database."""
+"""A real PostgreSQL server."""
 
 import os
 import shutil
@@ -8,7 +8,6 @@ import uuid
 from pathlib import Path
 
 import psycopg
-import pytest
 
 from tests.harness import free_port
 
@@ -55,16 +54,3 @@ class Postgres:
         assert path, f"These tests need PostgreSQL's {program}. Install the postgresql package."
         command = [path, *arguments, "--pgdata=data"]
         subprocess.run(command, cwd=self._folder, user=self._user, check=True)
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    server = Postgres()
-    server.start()
-    yield server
-    server.remove()
-
-
-@pytest.fixture
-def postgres_url(postgres):
-    return postgres.new_database()

@@ -1,33 +1,18 @@
-"""A supervisor on a real store, driven by hand. Import `location` with the PostgreSQL fixtures."""
+"""A supervisor on a real store, driven by hand."""
 
 import itertools
-
-import pytest
 
 from shoal.actors.spec import messages as m
 from shoal.actors.spec import queries as q
 from shoal.actors.spec.failure import ShoalError
 from shoal.actors.spec.team import Team
 from shoal.actors.spec.work import Call, Order, Outcome, Request
-from shoal.actors.supervisor import ownership
 from shoal.actors.supervisor.database import open_database
 from shoal.actors.supervisor.store import Store
 from shoal.actors.supervisor.supervisor import Supervisor
 
 AGENTS = {name: {"description": "Works.", "run": "steps:work"} for name in ("clerk", "porter")}
 TEAM = Team.model_validate({"name": "depot", "agents": AGENTS, "limits": {"queue": 1_000_000}})
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.full)])
-def location(request, tmp_path):
-    if request.param == "sqlite":
-        return str(tmp_path / "shoal.db")
-    return request.getfixturevalue("postgres_url")
-
-
-@pytest.fixture
-def short_lease(monkeypatch):
-    monkeypatch.setattr(ownership, "SILENT_BEATS", 1)
 
 
 def submission(id, to="clerk", caller="ann", context=None, text=""):

@@ -18,7 +18,6 @@ import yaml
 import shoal
 from shoal.serve.embedded_ray import ONE_MACHINE, QUIET
 from tests.harness import PATIENCE_S, Served, cli, copy_team, free_port, send, unique, until
-from tests.postgres import postgres, postgres_url  # noqa: F401
 
 pytestmark = pytest.mark.full
 TOKEN = "cluster-token"
@@ -153,11 +152,7 @@ async def test_serves_config_file_builds_the_team(head, fleet):
     assert head.cli("down", fleet).returncode == 0
 
 
-async def test_with_postgresql_a_new_cluster_finishes_a_lost_ones_jobs(
-    head,
-    fleet,
-    postgres_url,  # noqa: F811
-):
+async def test_with_postgresql_a_new_cluster_finishes_a_lost_ones_jobs(head, fleet, postgres_url):
     async with head.deploy(fleet, "--store", postgres_url) as team:
         job, once = await start_hauling(team, tag := unique(), 20)
         queued = [await team.submit(f"queued {n}", to="mover", input={"gate": tag}) for n in "abc"]

@@ -1,11 +1,9 @@
 """A served team on PostgreSQL outlives its machine, and its database's restart."""
 
-# ruff: noqa: F811
-
 import pytest
 
 from tests.harness import Served, cli, copy_team, until
-from tests.postgres import PASSWORD, postgres, postgres_url  # noqa: F401
+from tests.postgres import PASSWORD
 
 pytestmark = pytest.mark.full
 

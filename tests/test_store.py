@@ -1,7 +1,5 @@
 """What a store keeps and finds, the same in both databases."""
 
-# ruff: noqa: F811
-
 import os
 import random
 import sqlite3
@@ -19,8 +17,7 @@ from shoal.actors.supervisor.copying import back_up
 from shoal.actors.supervisor.database import open_database
 from shoal.actors.supervisor.schema import CONTENTS
 from tests.harness import cli
-from tests.postgres import postgres, postgres_url  # noqa: F401
-from tests.stores import Desk, location, submission  # noqa: F401
+from tests.stores import Desk, submission
 
 ODD = "nul\0 'quote\" \\u0000 %s ? _ 鱼 🐟 \u2028"
 BROKE = Failure(Cause.FAILED, "It broke.")

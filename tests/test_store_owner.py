@@ -1,7 +1,5 @@
 """One owner for a store, and what is particular to PostgreSQL."""
 
-# ruff: noqa: F811
-
 import traceback
 from contextlib import closing
 
@@ -10,11 +8,17 @@ import pytest
 
 from shoal.actors.spec import queries as q
 from shoal.actors.spec.failure import ShoalError
+from shoal.actors.supervisor import ownership
 from shoal.actors.supervisor.database import StoreDown, open_database
 from shoal.actors.supervisor.ownership import Ownership, Superseded, check_vacant
 from shoal.actors.supervisor.store import claim_store
-from tests.postgres import PASSWORD, postgres, postgres_url  # noqa: F401
-from tests.stores import Desk, location, short_lease  # noqa: F401
+from tests.postgres import PASSWORD
+from tests.stores import Desk
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setattr(ownership, "SILENT_BEATS", 1)
 
 
 def fall_silent(desk):

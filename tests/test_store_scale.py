@@ -1,13 +1,10 @@
 """Reads and restarts do not look through finished jobs. Work is counted, not timed."""
 
-# ruff: noqa: F811
-
 import pytest
 
 from shoal.actors.spec import queries as q
 from shoal.actors.spec.work import JobState, Outcome
-from tests.postgres import postgres, postgres_url  # noqa: F401
-from tests.stores import Desk, location  # noqa: F401
+from tests.stores import Desk
 
 HISTORY = 20_000
 MOST_ROWS = 500

@@ -1,7 +1,5 @@
 """The supervisor's end of its links, when the store fails or a message is malformed."""
 
-# ruff: noqa: F811
-
 import asyncio
 import contextlib
 
@@ -17,8 +15,7 @@ from shoal.actors.supervisor.database import open_database
 from shoal.actors.supervisor.store import Store
 from shoal.actors.supervisor.switchboard import TICK_S, Switchboard
 from tests.harness import until
-from tests.postgres import postgres, postgres_url  # noqa: F401
-from tests.stores import TEAM, Desk, location, submission  # noqa: F401
+from tests.stores import TEAM, Desk, submission
 
 
 class Office:

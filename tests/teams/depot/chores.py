@@ -3,27 +3,15 @@
 import asyncio
 import os
 import time
-from pathlib import Path
+
+from props import errand, record, wait_for  # noqa: F401
 
 import shoal
-
-HERE = Path(__file__).parent
 
 
 async def dispatch(task):
     name, *words = task.text.split(" ")
     return await globals()[name](task, *words)
-
-
-def record(tag, line):
-    with (HERE / f"{tag}.log").open("a") as log:
-        print(line, file=log)
-    return line
-
-
-def wait_for(gate):
-    while not (HERE / f"{gate}.open").exists():
-        time.sleep(0.02)
 
 
 def refund(tag: str, amount: int) -> str:
@@ -36,23 +24,8 @@ def weigh(parcel: int) -> str:
     return f"Parcel {parcel} weighs {parcel % 7} kg."
 
 
-def _held(job, step, gate, idempotency_key):
-    record(job, f"{step} {idempotency_key}")
-    wait_for(gate)
-    return step
-
-
 async def stamp(task, word):
     return await task.step("stamp", record, task.job, word)
-
-
-async def errand(task, step, gate):
-    """A step and a model call, then a step that lasts until the gate opens, then one more."""
-    await stamp(task, "first")
-    thought = await task.model(task.job)
-    held = await task.step(step, _held, task.job, step, gate)
-    await stamp(task, "last")
-    return [thought, held]
 
 
 async def stall(task, seconds):

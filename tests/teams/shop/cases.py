@@ -1,30 +1,16 @@
 """What the tests' Python agents do. A task's text is a function's name and then its words."""
 
 import asyncio
-import os
-import time
 import uuid
-from pathlib import Path
+
+from props import HERE, errand, record, wait_for  # noqa: F401
 
 import shoal
-
-HERE = Path(__file__).parent
 
 
 async def dispatch(task):
     name, *words = task.text.split(" ")
     return await globals()[name.lower()](task, *words)
-
-
-def record(tag, line):
-    with (HERE / f"{tag}.log").open("a") as log:
-        print(line, file=log)
-    return line
-
-
-def wait_for(gate):
-    while not (HERE / f"{gate}.open").exists():
-        time.sleep(0.02)
 
 
 def block(task):
@@ -130,34 +116,6 @@ async def unsteady(task):
         return "seen"
 
     return await task.step("look", look)
-
-
-def _held(job, line, gate, idempotency_key):
-    record(job, f"{line} {idempotency_key}")
-    wait_for(gate)
-    return line
-
-
-async def errand(task, step, gate):
-    """A step and a model call, then a step that lasts until the gate opens, then one more."""
-    await task.step("first", record, task.job, "first")
-    thought = await task.model(task.job)
-    held = await task.step(step, _held, task.job, step, gate)
-    await task.step("last", record, task.job, "last")
-    return [thought, held]
-
-
-async def stall(task, seconds):
-    async def block_the_loop():
-        record(task.job, "stall")
-        time.sleep(float(seconds))
-
-    await task.step("stall", block_the_loop)
-
-
-async def poison(task):
-    await asyncio.sleep(0.1)
-    os._exit(1)
 
 
 async def linger(task, gate):
