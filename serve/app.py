@@ -16,13 +16,13 @@ from starlette.routing import Route
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.queries import GetLoad
 from shoal.serve import endpoints
-from shoal.serve.auth import PUBLIC, FrontDoor
+from shoal.serve.auth.front_door import PUBLIC, FrontDoor
+from shoal.serve.auth.tokens import Tokens
 from shoal.serve.dependencies import Via
 from shoal.serve.gateway import Gateway
 from shoal.serve.refusals import INTERNAL_ERROR, Refusal, invalid, refusal
-from shoal.serve.tokens import Tokens
 
-SERVED_ONLY = ("mcp",)
+SERVED_ONLY = ("mcp", "metrics")
 """Endpoints that are slow to import and that no command needs."""
 
 log = logging.getLogger(__name__)

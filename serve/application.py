@@ -19,9 +19,9 @@ from ray.serve.schema import DeploymentStatusOverview
 from shoal.actors.agent.actor import AgentActor
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.team import Agent, Team
-from shoal.serve.autoscaling import autoscaling_for
-from shoal.serve.capacity import Amounts
 from shoal.serve.ingress import ListeningIngress
+from shoal.serve.scaling.capacity import Amounts
+from shoal.serve.scaling.policy import autoscaling_for
 from shoal.serve.shared_model import SharedModel, host_name
 from shoal.serve.site import RaySite, in_serve
 

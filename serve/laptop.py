@@ -11,9 +11,9 @@ from shoal.actors.agent.models import local
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.ownership import check_vacant
-from shoal.serve.capacity import check_fit
 from shoal.serve.embedded_ray import embedded_ray
 from shoal.serve.ports import listen, url_of
+from shoal.serve.scaling.capacity import check_fit
 from shoal.serve.state_folder import StateFolder
 
 if TYPE_CHECKING:

@@ -108,7 +108,7 @@ class RaySite:
         return SharedModel(self, self.team.models[name])
 
     def _move_in(self, files: str) -> None:
-        from shoal.serve import bundle
+        from shoal.serve.cluster import bundle
 
         folder = self.team.folder
         bundle.unpack(folder, files, lambda: on_head(_read, bundle.kept_beside(folder)))

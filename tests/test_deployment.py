@@ -16,9 +16,9 @@ from shoal.actors.spec.team import LEAD, Team
 from shoal.actors.spec.work import Call, Order, Request
 from shoal.actors.supervisor.demand import replicas_wanted, soon_needed
 from shoal.actors.supervisor.scheduler import Scheduler
-from shoal.serve import bundle
-from shoal.serve.capacity import check_fit
+from shoal.serve.cluster import bundle
 from shoal.serve.cluster.release import Release
+from shoal.serve.scaling.capacity import check_fit
 from tests.harness import cli, copy_team, free_port
 
 CHECKOUT = Path(__file__).parents[1]

@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shoal import ShoalError
-from shoal.serve import tokens
+from shoal.serve.auth import tokens
 from shoal.serve.limits import check_nesting
 from tests.doors import Lobby, Site, Visitor, envelope, message, output_of
 from tests.harness import cli, copy_team, unique, until

@@ -21,12 +21,13 @@ from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.http import is_loopback
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.ownership import check_vacant
-from shoal.serve import application, bundle
-from shoal.serve.capacity import Amounts, check_fit
+from shoal.serve import application
+from shoal.serve.cluster import bundle
 from shoal.serve.cluster.proxied import proxied_application
 from shoal.serve.cluster.release import Release, is_uploaded
 from shoal.serve.cluster.resident import STATE_PATIENCE_S, Deployed, Resident
 from shoal.serve.ports import listen, url_of
+from shoal.serve.scaling.capacity import Amounts, check_fit
 from shoal.serve.site import RaySite, in_serve, namespace_of
 from shoal.serve.state_folder import StateFolder
 

@@ -11,7 +11,7 @@ from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.loading import load_team, team_variables
 from shoal.actors.spec.servers import ServerSpec
 from shoal.actors.spec.team import Team
-from shoal.serve.bundle import pack
+from shoal.serve.cluster.bundle import pack
 from shoal.skills.git import is_url
 
 OF_THE_MACHINE = {"HOME", "PATH", "PWD", "TMPDIR", "USER"}

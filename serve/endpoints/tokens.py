@@ -6,9 +6,9 @@ from fastapi import APIRouter, Body, Depends, Request
 
 from shoal.actors.spec.access import NewToken, Secret, SignInCode, Token
 from shoal.actors.spec.submission import Label
+from shoal.serve.auth.tokens import Tokens
 from shoal.serve.callers import Caller
 from shoal.serve.dependencies import Anyone, Operator
-from shoal.serve.tokens import Tokens
 
 router = APIRouter(prefix="/api")
 

@@ -9,10 +9,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.http import Http, is_loopback
+from shoal.serve.auth.tokens import TOKEN_PREFIX, Tokens
 from shoal.serve.callers import OPERATOR, Caller
 from shoal.serve.limits import Rates, TooLarge, check_nesting, read_body
 from shoal.serve.refusals import Unauthenticated, refusal
-from shoal.serve.tokens import TOKEN_PREFIX, Tokens
 
 PUBLIC = re.compile(
     r"(GET|HEAD) (/healthz|/ui(/.*)?|(/agents/[^/]+)?/\.well-known/(agent-card|agent|jwks)\.json)"
@@ -35,7 +35,7 @@ class FrontDoor:
         self._rates = Rates()
         self._issuer = None
         if settings.jwt:
-            from shoal.serve.issuer import Issuer
+            from shoal.serve.auth.issuer import Issuer
 
             self._issuer = Issuer(settings.jwt)
 

@@ -8,8 +8,8 @@ import jwt
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.http import Jwt, is_secure
+from shoal.serve.auth.fresh import Fresh
 from shoal.serve.callers import Caller
-from shoal.serve.fresh import Fresh
 from shoal.serve.refusals import Unauthenticated
 
 PREFIX = "jwt:"

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
+from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.utils import floatToGoString
 
-from shoal.actors.spec.stats import AgentStats, Results, ServiceStats, Stats
+from shoal.actors.spec.stats import AgentStats, GetStats, Results, ServiceStats, Stats
+from shoal.serve.dependencies import Operator, Via
 
-MEDIA_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 FAMILIES = {
     "jobs": ("gauge", "Stored jobs, by state."),
     "questions": ("gauge", "Open questions, approvals and the like."),
@@ -43,9 +44,14 @@ FAMILIES = {
     "breaker_open": ("gauge", "1 from when a breaker opens until a try succeeds."),
 }
 
+router = APIRouter()
 
-def exposition(stats: Stats) -> bytes:
-    return generate_latest(_Scrape(stats))
+
+@router.get("/metrics", response_class=Response)
+async def metrics(gateway: Via, _: Operator) -> Response:
+    """The figures of `/api/stats` in Prometheus's text format."""
+    scrape = _Scrape(await gateway.ask(GetStats()))
+    return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class _Scrape:

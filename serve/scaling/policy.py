@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ray.serve.config import AutoscalingConfig, AutoscalingContext, AutoscalingPolicy
 
-from shoal.serve.demand import Demand
+from shoal.serve.scaling.demand import Demand
 
 if TYPE_CHECKING:
     from shoal.serve.site import RaySite

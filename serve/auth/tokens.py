@@ -8,8 +8,8 @@ import time
 from shoal.actors.spec import queries as q
 from shoal.actors.spec.access import NewToken, Secret, Token
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.serve.auth.fresh import Fresh
 from shoal.serve.callers import OPERATOR, Caller
-from shoal.serve.fresh import Fresh
 from shoal.serve.gateway import Gateway
 from shoal.serve.refusals import Unauthenticated
 

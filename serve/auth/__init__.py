@@ -1,0 +1,1 @@
+"""Finding out who is calling, by a token or a JWT."""

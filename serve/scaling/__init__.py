@@ -1,0 +1,1 @@
+"""How many replicas each agent gets, and whether they fit."""
