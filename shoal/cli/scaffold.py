@@ -15,7 +15,7 @@ from shoal.actors.spec.schemas import team_schema
 
 EXAMPLES = Path(shoal.__file__).with_name("examples")
 SCHEMA_FILE = "team.schema.json"
-HINT = "# Try it: shoal run . "
+HINT = "# Try it: "
 _LITTER = shutil.ignore_patterns("__pycache__", ".shoal", ".env", "*.db*")
 
 
@@ -47,4 +47,4 @@ def write_team(folder: Path, example: str, model: str) -> str:
     except OSError as error:
         raise ShoalError(f"Cannot write to {folder}: {error}", Cause.INVALID) from None
     hint = next(line for line in text.splitlines() if line.startswith(HINT))
-    return f"shoal run {shlex.quote(str(folder))} {hint.removeprefix(HINT)}"
+    return f"cd {shlex.quote(str(folder))} && {hint.removeprefix(HINT)}"

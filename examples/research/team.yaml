@@ -1,0 +1,65 @@
+# Try it: shoal run . "Why was the ferry late in March, and what will the fix cost?" --to research
+name: research
+description: Answers a question from a folder of documents, with citations.
+
+models:
+  default: local
+
+mcpServers:
+  # The official filesystem server, which reaches only the folder that it is given.
+  library:
+    command: npx
+    args: [-y, "@modelcontextprotocol/server-filesystem@2026.8.31", documents]
+
+agents:
+  librarian:
+    description: Lists the documents.
+    run: desk:list_documents
+    tools: [library.list_directory]
+  planner:
+    description: Chooses the documents to read, and what to look for in each.
+    instructions: |
+      You plan research. Choose each document that may help with the question, and no other.
+      For each, write a short question for its reader.
+  reader:
+    description: Reads one document, and puts its notes on the blackboard.
+    run: desk:take_notes
+    tools: [library.read_text_file, files.write]
+    writes: [notes]
+  editor:
+    description: Combines the notes into an answer with citations.
+    run: desk:write_answer
+    tools: [files.list, files.read]
+
+workflows:
+  research:
+    description: Answers a question from the documents.
+    steps:
+      documents:
+        agent: librarian
+      plan:
+        agent: planner
+        needs: [documents]
+        output:
+          type: object
+          required: [readings]
+          properties:
+            readings:
+              type: array
+              minItems: 1
+              items:
+                type: object
+                required: [document, question]
+                properties: {document: {type: string}, question: {type: string}}
+        # A plan that names a missing document, or one twice, goes back to the planner.
+        check:
+          - output.readings | rejectattr('document', 'in', needs.documents) | list == []
+          - output.readings | unique(attribute='document') | list == output.readings
+      # The plan decides how wide this fans out.
+      notes:
+        agent: reader
+        needs: [plan]
+        each: needs.plan.readings
+      answer:
+        agent: editor
+        needs: [notes]
