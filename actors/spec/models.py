@@ -1,6 +1,8 @@
 """The `models:` block of team.yaml."""
 
 import os
+import pkgutil
+from pathlib import Path
 from typing import Self
 
 from pydantic import NonNegativeFloat, PositiveInt, SecretStr, model_validator
@@ -10,7 +12,8 @@ from shoal.actors.spec.chat import Usage
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.values import Json
 
-PROVIDERS = ("local", "openai", "anthropic")
+_MODULES = pkgutil.iter_modules([str(Path(__file__).parents[1] / "agent" / "models")])
+PROVIDERS = tuple(module.name for module in _MODULES if not module.ispkg)
 
 
 class ModelLimits(Section):
@@ -62,11 +65,9 @@ class ModelSpec(Section):
 
     @model_validator(mode="after")
     def _names_a_model(self) -> Self:
-        if self.provider not in PROVIDERS or not (self.name or self.use == "local"):
-            raise ValueError(
-                f"'{self.use}' is not a model; write local, local:FILE.gguf, openai:NAME"
-                " or anthropic:NAME"
-            )
+        if self.use != "local" and not (self.name and self.provider in ("local", *PROVIDERS)):
+            named = ", ".join(f"{provider}:NAME" for provider in PROVIDERS)
+            raise ValueError(f"'{self.use}' is not a model; write local, local:FILE.gguf, {named}")
         return self
 
     @property

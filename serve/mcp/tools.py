@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import mcp_types as types
 
-from shoal.actors.agent.models.schemas import parts_of
+from shoal.actors.agent.models.base.schemas import parts_of
 from shoal.actors.spec.team import Offering, Team
 from shoal.actors.spec.values import Json, digest, plain
 

@@ -9,7 +9,7 @@ from typing import Protocol
 from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from pydantic_core import from_json, to_json
 
-from shoal.actors.agent.models.schemas import parts_of
+from shoal.actors.agent.models.base.schemas import parts_of
 from shoal.actors.spec.chat import Usage
 from shoal.actors.spec.values import Json
 from shoal.testing.script import Answer, Fault, Request

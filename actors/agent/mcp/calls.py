@@ -8,7 +8,7 @@ from functools import cache, partial
 from shoal.actors.agent.journal import Performance
 from shoal.actors.agent.mcp.forms import respond
 from shoal.actors.agent.mcp.types import Answers, InputRequired, McpResult, McpTool
-from shoal.actors.agent.models.schemas import tool_parameters
+from shoal.actors.agent.models.base.schemas import tool_parameters
 from shoal.actors.agent.run import Run
 from shoal.actors.agent.tools import (
     Arguments,

@@ -4,9 +4,14 @@ from typing import Any, Literal
 
 import anthropic
 
-from shoal.actors.agent.models.history import arguments_of, portable_id, portable_name, showable
-from shoal.actors.agent.models.remote import RemoteModel
-from shoal.actors.agent.models.schemas import Schema, is_closed, tool_parameters
+from shoal.actors.agent.models.base.history import (
+    arguments_of,
+    portable_id,
+    portable_name,
+    showable,
+)
+from shoal.actors.agent.models.base.remote import RemoteModel
+from shoal.actors.agent.models.base.schemas import Schema, is_closed, tool_parameters
 from shoal.actors.spec.chat import Prompt, Reply, ToolCall, ToolResult, Usage
 from shoal.actors.spec.values import Json, as_text
 

@@ -5,15 +5,15 @@ from typing import Any, Literal
 
 import openai
 
-from shoal.actors.agent.models.history import (
+from shoal.actors.agent.models.base.history import (
     BROKEN_ARGUMENTS,
     arguments_of,
     portable_id,
     portable_name,
     showable,
 )
-from shoal.actors.agent.models.remote import RemoteModel
-from shoal.actors.agent.models.schemas import Schema, is_closed, parts_of, tool_parameters
+from shoal.actors.agent.models.base.remote import RemoteModel
+from shoal.actors.agent.models.base.schemas import Schema, is_closed, parts_of, tool_parameters
 from shoal.actors.spec.chat import Prompt, Reply, ToolCall, ToolResult, Usage, UserMessage
 from shoal.actors.spec.models import ModelSpec
 from shoal.actors.spec.values import Json, as_text

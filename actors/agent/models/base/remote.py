@@ -15,9 +15,9 @@ import aiohttp
 import httpx2
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from shoal.actors.agent.models.errors import broken_connection, late_rejection, rejection
-from shoal.actors.agent.models.history import remembering, with_distinct_ids
-from shoal.actors.agent.models.schemas import Schema
+from shoal.actors.agent.models.base.errors import broken_connection, late_rejection, rejection
+from shoal.actors.agent.models.base.history import remembering, with_distinct_ids
+from shoal.actors.agent.models.base.schemas import Schema
 from shoal.actors.spec.chat import Prompt, Reply
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.models import ModelSpec
