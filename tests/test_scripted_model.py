@@ -85,6 +85,28 @@ def test_the_anthropic_client_holds_a_conversation(streamed):
     assert sum(used) == model.tokens
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_openai_client_holds_a_conversation_of_responses(streamed):
+    items, tools = [HELLO], [{"type": "function", "name": "look", "parameters": OBJECT}]
+    with ScriptedModel(look_then_answer) as model, openai_client(model) as client:
+
+        def ask():
+            fields = {"model": "m", "instructions": "Brief.", "input": items, "tools": tools}
+            if not streamed:
+                return client.responses.create(**fields)
+            with client.responses.stream(**fields) as stream:
+                return stream.get_final_response()
+
+        first = ask()
+        openai.types.responses.Response.model_validate(first.to_dict())
+        items += first.output
+        with pytest.raises(openai.BadRequestError, match="no tool output"):
+            ask()
+        call_id = first.output[-1].call_id
+        items.append({"type": "function_call_output", "call_id": call_id, "output": "blue"})
+        assert ask().output_text == "Brief. ['look'] ['blue']"
+
+
 @pytest.fixture(scope="module")
 def strict():
     with ScriptedModel() as model:

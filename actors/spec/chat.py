@@ -14,8 +14,8 @@ class Usage:
     output_tokens: int = 0
     cost: float = 0.0
     """USD; zero for a model with no price."""
-    uncached: int | None = field(default=None, compare=False)
-    """Of one call's input, what is known not to have been written to the provider's cache."""
+    cache: tuple[int, int] | None = field(default=None, compare=False)
+    """Of one call's input, the tokens read from and written to the provider's cache, if known."""
 
     @property
     def tokens(self) -> int:

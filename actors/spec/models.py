@@ -14,6 +14,7 @@ from shoal.actors.spec.values import Json
 
 _MODULES = pkgutil.iter_modules([str(Path(__file__).parents[1] / "agent" / "models")])
 PROVIDERS = tuple(module.name for module in _MODULES if not module.ispkg)
+_CAPS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 
 
 class ModelLimits(Section):
@@ -31,6 +32,8 @@ class Price(Section):
 
     input: NonNegativeFloat
     output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    """For input read from the provider's cache; by default, as `input`."""
 
 
 class Timeouts(Section):
@@ -68,11 +71,18 @@ class ModelSpec(Section):
         if self.use != "local" and not (self.name and self.provider in ("local", *PROVIDERS)):
             named = ", ".join(f"{provider}:NAME" for provider in PROVIDERS)
             raise ValueError(f"'{self.use}' is not a model; write local, local:FILE.gguf, {named}")
+        for cap in _CAPS & self.options.keys():  # Budgets would reserve for another figure.
+            raise ValueError(f"leave {cap} out of `options`, and write `max_tokens` beside `use`")
         return self
 
     @property
     def provider(self) -> str:
         return self.use.partition(":")[0]
+
+    @property
+    def vendor(self) -> str:
+        """Whose key it takes: `openai` for `openai_responses`."""
+        return self.provider.partition("_")[0]
 
     @property
     def name(self) -> str:
@@ -95,7 +105,7 @@ class ModelSpec(Section):
 
     def find_key(self) -> str:
         """The environment's key is for the provider's own service, never for a `base_url`."""
-        variable = f"{self.provider.upper()}_API_KEY"
+        variable = f"{self.vendor.upper()}_API_KEY"
         key = self.api_key.get_secret_value().strip() if self.api_key else ""
         if not key and not self.base_url:
             key = os.environ.get(variable, "").strip()
@@ -110,8 +120,14 @@ class ModelSpec(Section):
     def priced(self, usage: Usage) -> Usage:
         if self.price is None:
             return usage
-        cost = usage.input_tokens * self.price.input + usage.output_tokens * self.price.output
-        if self.provider == "anthropic":  # which charges more for what it writes to its cache
-            surcharge = 1 if self.options.get("cache_control", {}).get("ttl") == "1h" else 0.25
-            cost += (usage.input_tokens - (usage.uncached or 0)) * self.price.input * surcharge
+        # Anthropic and OpenAI charge more for what they write to a cache, so a reserve assumes it.
+        may_write = self.provider != "openai" or not self.base_url
+        read, written = usage.cache or (0, usage.input_tokens * may_write)
+        surcharge = 1 if self.options.get("cache_control", {}).get("ttl") == "1h" else 0.25
+        price = self.price
+        cost = (
+            (usage.input_tokens - read + written * surcharge) * price.input
+            + read * (price.input if price.cached_input is None else price.cached_input)
+            + usage.output_tokens * price.output
+        )
         return Usage(usage.input_tokens, usage.output_tokens, cost / 1e6)

@@ -96,7 +96,7 @@ def check_name(name: str) -> None:
 def _variables(path: Path, team: Team) -> dict[str, str]:
     """Those that the team names, those of its models' providers, and OpenTelemetry's."""
     names = {*team_variables(path), *(name for name in os.environ if name.startswith("OTEL_"))}
-    for provider in {model.provider.upper() for model in team.models.values()}:
+    for provider in {model.vendor.upper() for model in team.models.values()}:
         names |= {f"{provider}_API_KEY", f"{provider}_BASE_URL"}
     return {name: os.environ[name] for name in names - OF_THE_MACHINE if name in os.environ}
 

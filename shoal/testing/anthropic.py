@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
 from pydantic_core import from_json, to_json
 
-from shoal.actors.spec.chat import Image, Message, Reply, ToolCall, ToolResult, UserMessage
+from shoal.actors.spec.chat import Image, Reply, ToolCall, ToolResult, UserMessage
 from shoal.actors.spec.values import Json, as_text, digest
 from shoal.testing import wire
 from shoal.testing.script import Fault, Request
-from shoal.testing.wire import Completion, Rejected, only_known, require
+from shoal.testing.wire import Completion, Rejected, event, only_known, require
 
 _FIELDS = wire.names(
     """cache_control container diagnostics inference_geo max_tokens messages metadata model
@@ -71,8 +72,15 @@ def parse(body: Json, size: int, headers: Mapping[str, str]) -> Request:
     markable = [body, *tools, *system, *(block for _, blocks in turns for block in blocks)]
     marks = sum(1 for each in markable if each.get("cache_control"))
     require(marks <= 4, "At most 4 blocks may have cache_control.")
-    messages = _conversation(turns)
-    return Request(body["model"], _text(system), messages, names, body["max_tokens"], body, size)
+    request = Request(body["model"], _text(system), [], names, body["max_tokens"], body, size)
+    _read_conversation(turns, request)
+    return request
+
+
+def _signature(thinking: str, request: Request) -> str:
+    """It covers all that came before the thinking, other thinking aside."""
+    before = [replace(it, reasoning=None) if type(it) is Reply else it for it in request.messages]
+    return digest(to_json([thinking, request.system, request.tools, before]).decode())
 
 
 def _blocks_of_message(message: Json) -> list[Json]:
@@ -93,18 +101,16 @@ def _blocks(content: Json, owner: str) -> list[Json]:
             require(block["text"].strip(), "Text blocks must contain non-whitespace text.")
         elif kind == "image" and block["source"]["type"] == "base64":
             require(block["source"]["media_type"] in wire.IMAGE_TYPES, "Unsupported image type.")
-        elif kind == "thinking":
-            require(block["signature"] == digest(block["thinking"]), "Invalid thinking signature.")
     return blocks
 
 
-def _conversation(turns: list[tuple[str, list[Json]]]) -> list[Message]:
-    messages: list[Message] = []
+def _read_conversation(turns: list[tuple[str, list[Json]]], request: Request) -> None:
+    messages = request.messages
     unanswered: set[str] = set()
     seen: set[str] = set()
     for role, blocks in turns:
         if role == "assistant":
-            messages.append(reply := _past_reply(blocks))
+            messages.append(reply := _past_reply(blocks, request))
             for call in reply.calls:
                 require(call.id not in seen, "tool_use ids must be unique.")
                 seen.add(call.id)
@@ -124,10 +130,9 @@ def _conversation(turns: list[tuple[str, list[Json]]]) -> list[Message]:
             break
     require(not unanswered, f"No tool_result comes right after tool_use {sorted(unanswered)}.")
     require(turns[-1][0] == "user", "The conversation must end with a user message.")
-    return messages
 
 
-def _past_reply(blocks: list[Json]) -> Reply:
+def _past_reply(blocks: list[Json], request: Request) -> Reply:
     require(blocks[-1]["type"] != "thinking", "An assistant message cannot end with thinking.")
     calls, reasoning = [], ""
     for block in blocks:
@@ -137,6 +142,10 @@ def _past_reply(blocks: list[Json]) -> Reply:
             require(isinstance(block["input"], dict), "A tool_use input must be an object.")
             calls.append(ToolCall(block["id"], block["name"], as_text(block["input"])))
         elif block["type"] == "thinking":
+            require(
+                block["signature"] == _signature(block["thinking"], request),
+                "Invalid `signature` in `thinking` block: it, or what came before it, changed.",
+            )
             reasoning += block["thinking"]
     return Reply(_text(blocks), calls, reasoning=reasoning or None)
 
@@ -172,7 +181,8 @@ def whole(completion: Completion) -> Json:
     answer, usage = completion.answer, completion.usage
     content: list[Json] = []
     if thinking := answer.reasoning:
-        content.append({"type": "thinking", "thinking": thinking, "signature": digest(thinking)})
+        signature = _signature(thinking, completion.request)
+        content.append({"type": "thinking", "thinking": thinking, "signature": signature})
     if answer.text:
         content.append({"type": "text", "text": answer.text})
     for call in answer.calls:
@@ -200,10 +210,10 @@ def _as_object(arguments: str) -> Json:
     return parsed if isinstance(parsed, dict) else {}
 
 
-def stream(completion: Completion, request: Request) -> tuple[bytes, bytes]:
+def stream(completion: Completion) -> tuple[bytes, bytes]:
     message = whole(completion)
     start = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
-    events = [_event("message_start", message=message | start), _event("ping")]
+    events = [event("message_start", message=message | start), event("ping")]
     calls = iter(completion.answer.calls)
     for index, block in enumerate(message["content"]):
         empty: Json
@@ -217,14 +227,10 @@ def stream(completion: Completion, request: Request) -> tuple[bytes, bytes]:
             empty, pieces = {"thinking": "", "signature": ""}, wire.words(block["thinking"])
             deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces]
             deltas.append({"type": "signature_delta", "signature": block["signature"]})
-        events.append(_event("content_block_start", index=index, content_block=block | empty))
-        events += [_event("content_block_delta", index=index, delta=delta) for delta in deltas]
-        events.append(_event("content_block_stop", index=index))
+        events.append(event("content_block_start", index=index, content_block=block | empty))
+        events += [event("content_block_delta", index=index, delta=delta) for delta in deltas]
+        events.append(event("content_block_stop", index=index))
     stop = {"stop_reason": message["stop_reason"], "stop_sequence": None}
     usage = {"output_tokens": completion.usage.output_tokens}
-    ending = _event("message_delta", delta=stop, usage=usage) + _event("message_stop")
+    ending = event("message_delta", delta=stop, usage=usage) + event("message_stop")
     return b"".join(events), ending
-
-
-def _event(kind: str, **fields: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (kind.encode(), to_json({"type": kind, **fields}))

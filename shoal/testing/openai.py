@@ -146,7 +146,7 @@ def whole(completion: Completion) -> Json:
     return _head(completion, "chat.completion") | {"choices": [choice], "usage": _usage(completion)}
 
 
-def stream(completion: Completion, request: Request) -> tuple[bytes, bytes]:
+def stream(completion: Completion) -> tuple[bytes, bytes]:
     answer, head = completion.answer, _head(completion, "chat.completion.chunk")
 
     def event(delta: Json, finish_reason: str | None = None) -> bytes:
@@ -162,7 +162,7 @@ def stream(completion: Completion, request: Request) -> tuple[bytes, bytes]:
         for piece in wire.halves(call.arguments):
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     ending = event({}, _finish_reason(completion))
-    if (request.body.get("stream_options") or {}).get("include_usage"):
+    if (completion.request.body.get("stream_options") or {}).get("include_usage"):
         ending += b"data: %b\n\n" % to_json(head | {"choices": [], "usage": _usage(completion)})
     return b"".join(map(event, deltas)), ending + b"data: [DONE]\n\n"
 

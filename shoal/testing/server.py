@@ -21,7 +21,7 @@ from aiohttp import web
 from pydantic_core import from_json, to_json
 
 from shoal.actors.spec.chat import Usage
-from shoal.testing import anthropic, meter, openai
+from shoal.testing import anthropic, meter, openai, openai_responses
 from shoal.testing.script import Answer, Call, Cut, Drop, Fault, Request, Script
 from shoal.testing.wire import Completion, Dialect, Rejected, require
 
@@ -67,7 +67,7 @@ class ScriptedModel:
 
     @property
     def url(self) -> str:
-        """The `base_url` for an `openai:` model."""
+        """The `base_url` for an `openai:` or `openai_responses:` model."""
         return f"{self.anthropic_url}/v1"
 
     @property
@@ -116,6 +116,7 @@ class ScriptedModel:
     async def _serve(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_post("/v1/chat/completions", partial(self._handle, openai))
+        app.router.add_post("/v1/responses", partial(self._handle, openai_responses))
         app.router.add_post("/v1/messages", partial(self._handle, anthropic))
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
         await runner.setup()
@@ -190,7 +191,7 @@ class ScriptedModel:
         if latency := self.latency if answer.latency is None else answer.latency:
             await asyncio.sleep(latency)
         if request.body.get("stream"):
-            kind, (start, ending) = "text/event-stream", dialect.stream(completion, request)
+            kind, (start, ending) = "text/event-stream", dialect.stream(completion)
         else:
             whole = to_json(dialect.whole(completion))
             kind, start, ending = _JSON, whole[: len(whole) // 2], whole[len(whole) // 2 :]
@@ -228,7 +229,7 @@ class ScriptedModel:
             ]
             answer = replace(answer, calls=calls)
         usage = Usage(input_tokens, output_tokens)
-        return Completion(f"{next(self._ids):x}", f"scripted-{request.model}", answer, usage)
+        return Completion(f"{next(self._ids):x}", request, answer, usage)
 
 
 def _in_full(move: object) -> Answer | Fault | Drop | Cut:

@@ -1,4 +1,4 @@
-"""What the two wire formats share."""
+"""What the wire formats share."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -31,9 +31,13 @@ class Completion:
     """An answer as it goes out: within the reply cap, its calls with ids."""
 
     id: str
-    model: str
+    request: Request
     answer: Answer
     usage: Usage
+
+    @property
+    def model(self) -> str:
+        return f"scripted-{self.request.model}"
 
 
 class Dialect(Protocol):
@@ -41,7 +45,7 @@ class Dialect(Protocol):
     def overflow(self, tokens: int, cap: int, context: int) -> Rejected: ...
     def error(self, fault: Fault) -> Json: ...
     def whole(self, completion: Completion) -> Json: ...
-    def stream(self, completion: Completion, request: Request) -> tuple[bytes, bytes]:
+    def stream(self, completion: Completion) -> tuple[bytes, bytes]:
         """The events that carry content, and those that end the reply."""
 
 
@@ -97,6 +101,10 @@ def _problem_in(encoded: bytes, needs_items: bool) -> str | None:
     if needs_items and any(p.get("type") == "array" and "items" not in p for p in parts_of(schema)):
         return "array schema missing items"
     return None
+
+
+def event(kind: str, **fields: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), to_json({"type": kind, **fields}))
 
 
 def words(text: str) -> list[str]:

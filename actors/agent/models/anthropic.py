@@ -4,10 +4,13 @@ from typing import Any, Literal
 
 import anthropic
 
+from shoal.actors.agent.models.base.errors import broken_off
 from shoal.actors.agent.models.base.history import (
+    BLANK,
     arguments_of,
     portable_id,
     portable_name,
+    reasoning_of,
     showable,
 )
 from shoal.actors.agent.models.base.remote import RemoteModel
@@ -16,9 +19,9 @@ from shoal.actors.spec.chat import Prompt, Reply, ToolCall, ToolResult, Usage
 from shoal.actors.spec.values import Json, as_text
 
 _CACHE = {"type": "ephemeral"}
-_BLANK = "(empty)"  # The service rejects blank text.
-_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_STOPS: dict[str, Literal["length", "refusal"]] = {
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_STOPS: dict[str, Literal["done", "length", "refusal"]] = {
+    **dict.fromkeys(("", "end_turn", "tool_use", "stop_sequence"), "done"),
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
@@ -33,7 +36,6 @@ _FIELD_OF_DELTA = {
 
 class Provider(RemoteModel):
     sdk = anthropic
-    variable_prefix = "ANTHROPIC"
     path = "/v1/messages"
 
     def open_client(self, **settings: Any) -> anthropic.AsyncAnthropic:
@@ -72,18 +74,18 @@ class Provider(RemoteModel):
         wanted = {"format": {"type": "json_schema", "schema": schema}}
         return {"output_config": self.spec.options.get("output_config", {}) | wanted}
 
-    def reader(self) -> "_Reader":
+    def reader(self, prompt: Prompt) -> "_Reader":
         return _Reader(self.spec.use)
 
     def _messages(self, prompt: Prompt) -> list[Json]:
         sent: list[Json] = []
         for message in prompt.messages:
             if isinstance(message, Reply):
-                role, blocks = "assistant", self.past_reply(message)
+                role, blocks = "assistant", self.past_replies.of(message)
             elif isinstance(message, ToolResult):
                 role, blocks = "user", [_result(message)]
             else:
-                role, blocks = "user", [_text(message.text if message.text.strip() else _BLANK)]
+                role, blocks = "user", [_text(message.text if message.text.strip() else BLANK)]
             if sent and sent[-1]["role"] == role:
                 sent[-1]["content"].extend(blocks)
             else:
@@ -102,8 +104,7 @@ class Provider(RemoteModel):
         ]
         blocks: list[Json] = []
         text = reply.text
-        layout = reply.reasoning.get(self.spec.use, ()) if isinstance(reply.reasoning, dict) else ()
-        for block in layout:
+        for block in reasoning_of(reply, self.spec.use) or ():
             if block["type"] == "text":
                 piece, text = text[: block["length"]], text[block["length"] :]
                 blocks += [_text(piece)] if piece.strip() else []
@@ -115,7 +116,7 @@ class Provider(RemoteModel):
             blocks.append(_text(text))
         blocks += calls
         if not blocks or blocks[-1]["type"] not in ("text", "tool_use"):
-            blocks.append(_text(_BLANK))
+            blocks.append(_text(BLANK))
         return blocks
 
 
@@ -125,7 +126,7 @@ def _text(text: str) -> Json:
 
 def _result(result: ToolResult) -> Json:
     text, images = showable(result) if result.images else (result.text, [])
-    content: Json = text if text.strip() else _BLANK
+    content: Json = text if text.strip() else BLANK
     if images:
         content = [_text(text)] if text.strip() else []
         for image in images:
@@ -143,13 +144,13 @@ class _Reader:
         self._model = model
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
-        self._stop_reason = ""
+        self._ending: dict[str, Json] = {}
         self._usage: dict[str, Json] = {}
 
     def read_whole(self, body: Json) -> str:
         self.finished = True
         self._blocks = dict(enumerate(body["content"]))
-        self._stop_reason, self._usage = body.get("stop_reason"), body.get("usage") or {}
+        self._ending, self._usage = body, body.get("usage") or {}
         return "".join(block["text"] for block in body["content"] if block["type"] == "text")
 
     def read_event(self, event: Json) -> str:
@@ -165,7 +166,7 @@ class _Reader:
             case "message_start":
                 self._usage = event["message"].get("usage") or {}
             case "message_delta":
-                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._ending |= {name: value for name, value in event["delta"].items() if value}
                 counts = event.get("usage") or {}
                 self._usage |= {name: count for name, count in counts.items() if count}
             case "message_stop":
@@ -175,12 +176,12 @@ class _Reader:
     def reply(self) -> Reply:
         for (index, name), pieces in self._pieces.items():
             self._blocks[index][name] = (self._blocks[index].get(name) or "") + "".join(pieces)
-        used = sum(int(self._usage.get(name) or 0) for name in _INPUT_COUNTS)
-        uncached = used - int(self._usage.get("cache_creation_input_tokens") or 0)
-        made = int(self._usage.get("output_tokens") or 0)
-        usage = Usage(used, made, uncached=uncached) if used else None
-        if self._stop_reason == "schema_enforcement_failed":
-            return Reply(usage=usage)  # The service asks that such a reply be discarded.
+        reason = self._ending.get("stop_reason") or ""
+        if (stop := _STOPS.get(reason)) is None:
+            raise broken_off(reason)
+        fresh, read, written = (int(self._usage.get(name) or 0) for name in _INPUT_COUNTS)
+        used, made = fresh + read + written, int(self._usage.get("output_tokens") or 0)
+        usage = Usage(used, made, cache=(read, written)) if used else None
         text, calls, thought = "", [], False
         # Thinking must go back unchanged and in its place, so the places of the rest are noted.
         layout: list[Json] = []
@@ -195,5 +196,6 @@ class _Reader:
             elif block["type"] == "redacted_thinking" or block.get("signature"):
                 layout.append(block)
                 thought = True
-        stop: Literal["done", "length", "refusal"] = _STOPS.get(self._stop_reason) or "done"
+        if stop == "refusal":
+            text = (self._ending.get("stop_details") or {}).get("explanation") or text
         return Reply(text, calls, stop, usage, {self._model: layout} if thought else None)

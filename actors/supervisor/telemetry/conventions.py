@@ -97,7 +97,7 @@ def _name_chat(team: Team, call: Call, ended: ev.Ended) -> Naming:
     model = call.name
     if spec := team.models.get(call.name):  # it may have left the file since the call began
         model = spec.name or spec.use
-        facts["gen_ai.provider.name"] = spec.provider
+        facts["gen_ai.provider.name"] = spec.vendor
         facts["gen_ai.request.max_tokens"] = spec.reply_tokens
     facts["gen_ai.request.model"] = model
     if isinstance(ended.value, dict):

@@ -9,24 +9,38 @@ from dataclasses import replace
 from pydantic_core import from_json
 
 from shoal.actors.spec.chat import Image, Prompt, Reply, ToolCall, ToolResult
-from shoal.actors.spec.values import Json, digest
+from shoal.actors.spec.values import Json, as_text, digest
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+_MAX_IMAGE_CHARS = 5 * 2**20
 BROKEN_ARGUMENTS = "invalid_json"
+BLANK = "(empty)"
+"""For blank text, which many services reject."""
 
 
-def remembering(translate: Callable[[Reply], Json]) -> Callable[[Reply], Json]:
+class Translations:
     """Translates each reply once in its life, not at every turn. Results are shared: only read."""
-    known: dict[int, Json] = {}
 
-    def translated(reply: Reply) -> Json:
-        if (found := known.get(id(reply))) is None:
-            found = known[id(reply)] = translate(reply)
-            weakref.finalize(reply, known.pop, id(reply))
+    def __init__(self, translate: Callable[[Reply], Json]) -> None:
+        self._translate = translate
+        self._known: dict[int, Json] = {}
+
+    def of(self, reply: Reply) -> Json:
+        if (found := self._known.get(id(reply))) is None:
+            found = self._known[id(reply)] = self._translate(reply)
+            weakref.finalize(reply, self._known.pop, id(reply), None)
         return found
 
-    return translated
+    def drop_reasoning(self, prompt: Prompt) -> None:
+        """These replies go without their reasoning from now on. Later ones keep theirs."""
+        for reply in prompt.messages:
+            if isinstance(reply, Reply) and reply.reasoning:
+                self.of(reply)
+                self._known[id(reply)] = self._translate(replace(reply, reasoning=None))
+
+    def clear(self) -> None:
+        self._known.clear()
 
 
 def with_distinct_ids(reply: Reply, prompt: Prompt) -> Reply:
@@ -60,12 +74,35 @@ def arguments_of(call: ToolCall) -> dict[str, Json]:
     return arguments if isinstance(arguments, dict) else {BROKEN_ARGUMENTS: call.arguments}
 
 
+def arguments_text(call: ToolCall) -> str:
+    parsed = arguments_of(call)
+    return as_text(parsed) if BROKEN_ARGUMENTS in parsed else call.arguments
+
+
+def reasoning_of(reply: Reply, model: str) -> Json:
+    """Only the model that reasoned is sent its reasoning."""
+    return reply.reasoning.get(model) if isinstance(reply.reasoning, dict) else None
+
+
+def without_images(prompt: Prompt) -> Prompt:
+    note = "\n[This result's images cannot be shown to you.]"
+    messages = [
+        replace(it, text=it.text + note, images=())
+        if isinstance(it, ToolResult) and it.images
+        else it
+        for it in prompt.messages
+    ]
+    return replace(prompt, messages=messages)
+
+
 def showable(result: ToolResult) -> tuple[str, list[Image]]:
     """The result's text and images. An image that services reject is named in the text instead."""
     text, images = result.text, []
     for image in result.images:
-        if image.media_type in _IMAGE_TYPES:
-            images.append(image)
-        else:
+        if image.media_type not in _IMAGE_TYPES:
             text += f"\n[An image of type {image.media_type} cannot be shown.]"
+        elif len(image.base64) > _MAX_IMAGE_CHARS:
+            text += "\n[An image is too large to be shown.]"
+        else:
+            images.append(image)
     return text, images

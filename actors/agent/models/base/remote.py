@@ -6,6 +6,7 @@ because its typed methods walk every message, rebuild every header and make a mo
 
 import asyncio
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -16,7 +17,7 @@ import httpx2
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from shoal.actors.agent.models.base.errors import broken_connection, late_rejection, rejection
-from shoal.actors.agent.models.base.history import remembering, with_distinct_ids
+from shoal.actors.agent.models.base.history import Translations, with_distinct_ids, without_images
 from shoal.actors.agent.models.base.schemas import Schema
 from shoal.actors.spec.chat import Prompt, Reply
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
@@ -25,11 +26,16 @@ from shoal.actors.spec.values import MAX_VALUE_BYTES, Json, digest
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 _MAX_REFUSED_SCHEMAS = 1024
+_MAX_UNSTREAMED_TOKENS = 4096
+"""A longer reply is streamed even if nobody watches, or it could pass for a silent server."""
+# Reasoning is signed for one account and for all that came before it, which a summary or a new
+# tool changes.
+_STALE_REASONING = re.compile("signature|encrypted.content|required following item", re.IGNORECASE)
 _NEUTRAL_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent", "anthropic-version")
 
 
 class Reader(Protocol):
-    """Gathers one reply."""
+    """Gathers one reply. Its errors, like all here, say what follows "The model NAME"."""
 
     finished: bool
 
@@ -44,15 +50,14 @@ class Reader(Protocol):
 
 class RemoteModel(ABC):
     sdk: Any
-    """The official client's module. Both have the same shape and share no base class."""
-    variable_prefix: str
+    """The official client's module. They have the same shape and share no base class."""
     path: str
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
-        self.past_reply = remembering(self.translate)
+        self.past_replies = Translations(self.translate)
         self._refused_schemas: set[str] = set()
-        url = spec.base_url or os.environ.get(f"{self.variable_prefix}_BASE_URL")
+        url = spec.base_url or os.environ.get(f"{spec.vendor.upper()}_BASE_URL")
         host = _host_of(url, spec) if url else None
         self._key = spec.find_key()
         self._http: httpx2.AsyncClient = self.sdk.DefaultAioHttpClient(
@@ -69,7 +74,10 @@ class RemoteModel(ABC):
             http_client=self._http,
         )
         base = httpx2.URL(url) if url else self.client.base_url
-        self._url = base.copy_with(path=base.path.rstrip("/") + self.path)
+        folder = base.path.rstrip("/").removesuffix(self.path)
+        if self.path.startswith("/v1/"):
+            folder = folder.removesuffix("/v1")
+        self._url = base.copy_with(path=folder + self.path)
         self._headers = self._find_headers()
         connect = spec.timeouts.connect
         self._timeouts = {"connect": connect, "pool": connect, "read": spec.timeouts.silence}
@@ -90,7 +98,10 @@ class RemoteModel(ABC):
         """What makes the service enforce the schema; nothing if it is known not to take it."""
 
     @abstractmethod
-    def reader(self) -> Reader: ...
+    def reader(self, prompt: Prompt) -> Reader: ...
+
+    def adapt(self, complaint: str) -> None:  # noqa: B027
+        """Learns the server's dialect from why it turned a request down."""
 
     async def complete(
         self, prompt: Prompt, on_delta: Callable[[str], None] | None = None
@@ -98,49 +109,73 @@ class RemoteModel(ABC):
         try:
             async with asyncio.timeout(self.spec.timeouts.total):
                 return with_distinct_ids(await self._ask(prompt, on_delta), prompt)
+        except ShoalError as error:
+            failure = error.failure
         except (httpx2.HTTPError, aiohttp.ClientError) as error:
             failure = broken_connection(error)
         except TimeoutError:
             failure = Failure(Cause.INTERRUPTED, "did not finish within `timeouts.total`")
         except PydanticSerializationError as error:
             failure = Failure(Cause.INVALID, f"cannot be sent this prompt: {error}")
-        raise self._error(failure)
+        said = failure.message.replace(self._key, "[key]") if self._key else failure.message
+        raise ShoalError(f"The model {self.spec.use} {said}", failure.cause, failure.retry_after)
 
     async def close(self) -> None:
         await self.client.close()
 
     async def _ask(self, prompt: Prompt, on_delta: Callable[[str], None] | None) -> Reply:
-        body = self.body(prompt, stream=on_delta is not None)
+        stream = on_delta is not None or self.spec.reply_tokens > _MAX_UNSTREAMED_TOKENS
+        body = self.body(prompt, stream)
+        while True:  # Each round mends the request in one of a few ways, or gives up.
+            try:
+                return await self._ask_with_schema(prompt, body, on_delta)
+            except ShoalError as error:
+                if error.cause is not Cause.INVALID:
+                    raise
+                self.adapt(complaint := str(error))
+                if _STALE_REASONING.search(complaint) and self.body(prompt, stream) == body:
+                    self.past_replies.drop_reasoning(prompt)
+                if "image" in complaint.lower() or "multimodal" in complaint:
+                    prompt = without_images(prompt)
+                rejected, body = body, self.body(prompt, stream)
+                if body == rejected:
+                    raise
+
+    async def _ask_with_schema(
+        self, prompt: Prompt, body: dict[str, Json], on_delta: Callable[[str], None] | None
+    ) -> Reply:
         # A server that enforces a schema can no longer call a tool.
         schema = None if prompt.tools else prompt.schema
         fields = self.schema_fields(schema) if schema else {}
         if not fields or (name := digest(schema)) in self._refused_schemas:
-            return await self._post(body, on_delta)
+            return await self._post(prompt, body, on_delta)
         try:
-            return await self._post(body | fields, on_delta)
+            return await self._post(prompt, body | fields, on_delta)
         except ShoalError as error:
             if error.cause is not Cause.INVALID:
                 raise
         # Which schemas a server takes depends on its version and model; only asking tells.
-        reply = await self._post(body, on_delta)
+        reply = await self._post(prompt, body, on_delta)
         if len(self._refused_schemas) >= _MAX_REFUSED_SCHEMAS:
             self._refused_schemas.pop()
         self._refused_schemas.add(name)
         return reply
 
-    async def _post(self, body: Json, on_delta: Callable[[str], None] | None) -> Reply:
+    async def _post(
+        self, prompt: Prompt, body: Json, on_delta: Callable[[str], None] | None
+    ) -> Reply:
         content, extensions = to_json(body, inf_nan_mode="null"), {"timeout": self._timeouts}
         request = httpx2.Request(
             "POST", self._url, headers=self._headers, content=content, extensions=extensions
         )
         response = await self._http.send(request, stream=True)
-        reader, unread, accepted = self.reader(), bytearray(), response.is_success
+        reader, unread, accepted = self.reader(prompt), bytearray(), response.is_success
         streamed = accepted and "event-stream" in response.headers.get("content-type", "")
         try:
             async for chunk in response.aiter_bytes():
                 unread += chunk
                 if len(unread) > MAX_VALUE_BYTES:
-                    raise self._error(Failure(Cause.FAILED, "sent a reply too large to keep"))
+                    raise ShoalError("sent a reply too large to keep")
                 if streamed and b"\n" in chunk:
                     *lines, unread = unread.split(b"\n")
                     self._read_lines(reader, lines, on_delta)
@@ -148,14 +183,14 @@ class RemoteModel(ABC):
             await response.aclose()
         if not accepted:
             said = unread.decode(errors="replace")
-            raise self._error(rejection(response.status_code, response.headers, said))
+            raise ShoalError.of(rejection(response.status_code, response.headers, said))
         if not streamed:
             if (text := self._read(reader.read_whole, unread)) and on_delta:
                 on_delta(text)
         elif unread.rstrip().endswith(b"}"):
             self._read_lines(reader, [unread], on_delta)
         if not reader.finished:
-            raise self._error(Failure(Cause.INTERRUPTED, "ended its reply early"))
+            raise ShoalError("ended its reply early", Cause.INTERRUPTED)
         try:
             return reader.reply()
         except _MALFORMED as error:
@@ -164,7 +199,7 @@ class RemoteModel(ABC):
     def _read_lines(
         self, reader: Reader, lines: list[bytearray], on_delta: Callable[[str], None] | None
     ) -> None:
-        """In both protocols an event is one `data:` line, whose JSON also names its type."""
+        """In every protocol an event is one `data:` line, whose JSON also names its type."""
         text = "".join(
             self._read(reader.read_event, data)
             for line in lines
@@ -177,20 +212,16 @@ class RemoteModel(ABC):
         try:
             data = from_json(encoded, allow_inf_nan=False)
             if error := data.get("error"):
-                raise self._error(late_rejection(error))
+                raise late_rejection(error)
             return read(data)
         except _MALFORMED as error:
             raise self._unreadable(error) from None
 
     def _unreadable(self, error: Exception) -> ShoalError:
         if "EOF while parsing" in str(error):
-            return self._error(Failure(Cause.INTERRUPTED, "ended its reply early"))
+            return ShoalError("ended its reply early", Cause.INTERRUPTED)
         said = f"sent a reply that is not in {self.spec.provider}'s format; check `base_url`"
-        return self._error(Failure(Cause.FAILED, f"{said} ({type(error).__name__}: {error})"))
-
-    def _error(self, failure: Failure) -> ShoalError:
-        said = failure.message.replace(self._key, "[key]") if self._key else failure.message
-        return ShoalError(f"The model {self.spec.use} {said}", failure.cause, failure.retry_after)
+        return ShoalError(f"{said} ({type(error).__name__}: {error})")
 
     def _find_headers(self) -> httpx2.Headers:
         offered = self.client.auth_headers | self.client.default_headers

@@ -38,6 +38,14 @@ def is_closed(schema: Schema) -> bool:
     )
 
 
+def is_strict(schema: Schema) -> bool:
+    """Whether it also requires every key that it names, as OpenAI demands."""
+    return is_closed(schema) and all(
+        set(part.get("properties", ())) == set(part.get("required", ()))
+        for part in parts_of(schema)
+    )
+
+
 def parts_of(schema: Json) -> Iterator[Schema]:
     """The schema and each one within it. A part may be changed before its own parts are read."""
     if isinstance(schema, list):
