@@ -24,7 +24,7 @@ class Decisions:
 
 
 def lease_of(task: Task) -> Lease:
-    return task.job.request.id, task.number, task.attempt
+    return task.job.id, task.number, task.attempt
 
 
 class Ledger:

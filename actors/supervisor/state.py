@@ -50,7 +50,9 @@ class Task:
     parent: "Task | None"
     name: str
     order: Order
+    step: Step | None = None
     state: TaskState = TaskState.READY
+    done: bool = False
     read_only: bool = False
     attempt: int = 0
     fresh: bool = True
@@ -85,16 +87,8 @@ class Task:
         return post_of(self.order.to)
 
     @property
-    def done(self) -> bool:
-        return self.state in FINISHED_TASK
-
-    @property
     def expanded(self) -> bool:
         return self.plan is not None or self.items is not None
-
-    @property
-    def step(self) -> Step | None:
-        return self.parent.plan.steps.get(self.name) if self.parent and self.parent.plan else None
 
     def lineage(self) -> Iterator["Task"]:
         """This task and its ancestors, up to the root."""
@@ -115,8 +109,10 @@ class Task:
 
 @dataclass(eq=False, slots=True)
 class Job:
+    id: str
     request: Request
     created: float
+    root: Task = field(init=False)
     tasks: list[Task] = field(default_factory=list)
     state: JobState = JobState.QUEUED
     running: bool = False
@@ -142,9 +138,10 @@ class Job:
 
     @classmethod
     def begin(cls, event: ev.Submitted) -> "Job":
-        job = cls(event.request, event.at, seq=event.seq, updated=event.at)
-        order = event.request.order
-        job.tasks.append(Task(job, 0, None, order.to, order, read_only=event.request.read_only))
+        request, order = event.request, event.request.order
+        job = cls(request.id, request, event.at, seq=event.seq, updated=event.at)
+        job.root = Task(job, 0, None, order.to, order, read_only=request.read_only)
+        job.tasks.append(job.root)
         return job
 
     @classmethod
@@ -157,16 +154,14 @@ class Job:
             job.apply(event)
         return job
 
-    @property
-    def id(self) -> str:
-        return self.request.id
-
-    @property
-    def root(self) -> Task:
-        return self.tasks[0]
-
     def apply(self, event: ev.Event) -> None:
-        task = self._create(event) if isinstance(event, ev.Created) else self.tasks[event.task]
+        if event.kind == "created":
+            self._create(event)
+        else:
+            self._change(self.tasks[event.task], event)
+        self.seq, self.updated = event.seq, event.at
+
+    def _change(self, task: Task, event: ev.Event) -> None:
         match event:
             case ev.Started():
                 self._move(task, TaskState.RUNNING)
@@ -204,16 +199,16 @@ class Job:
                 self.paused = event.value
             case ev.Amended():
                 self.amendments = [*self.amendments, event.value]
-        self.seq, self.updated = event.seq, event.at
 
     def _move(self, task: Task, state: TaskState) -> None:
         self.active += (state in _ACTIVE) - (task.state in _ACTIVE)
         self.working += (state is TaskState.RUNNING) - (task.state is TaskState.RUNNING)
+        done = state in FINISHED_TASK
         if task.parent:
-            task.parent.open_children += task.done - (state in FINISHED_TASK)
-        task.state = state
+            task.parent.open_children += task.done - done
+        task.state, task.done = state, done
 
-    def _create(self, event: ev.Created) -> Task:
+    def _create(self, event: ev.Created) -> None:
         parent = self.tasks[event.parent]
         if parent.expanded:
             text = parent.order.text if event.text is None else event.text
@@ -223,13 +218,13 @@ class Job:
             order = _ORDER.validate_python(
                 {"to": event.agent, **parent.journal[event.name].arguments}
             )
-        task = Task(self, len(self.tasks), parent, event.name, order)
+        step = parent.plan.steps.get(event.name) if parent.plan else None
+        task = Task(self, len(self.tasks), parent, event.name, order, step)
         task.read_only = order.rival or parent.read_only
         self.tasks.append(task)
         parent.children[event.name] = task
         parent.open_children += 1
         self.active += 1
-        return task
 
     def _finish(self, task: Task, event: ev.Finished) -> None:
         self._move(task, event.state)

@@ -234,6 +234,6 @@ def _shape(task):
     return journal, list(task.children), task.plan and task.plan.steps
 
 
-_LINKS = {"job", "tasks", "parent", "children", "journal", "unfollowed", "plan"}
+_LINKS = {"root", "job", "tasks", "parent", "children", "journal", "unfollowed", "plan"}
 _COMPARED = {it: [f.name for f in fields(it) if f.name not in _LINKS] for it in (Job, Task)}
 _OPAQUE = {type, type(Team), type(Cause), Team, FunctionType, ModuleType}
