@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from shoal.actors.agent.freight import Freight
 from shoal.actors.agent.journal import Journal
 from shoal.actors.agent.patterns import with_patterns
 from shoal.actors.agent.run import Behaviour, Kit, Run
@@ -19,6 +20,7 @@ class Worker:
         self._kit = kit
         self._behaviour = behaviour
         self._link = kit.link
+        self._freight = Freight(kit.link)
         self._running: dict[m.Lease, tuple[Run, asyncio.Task[None]]] = {}
         self._draining = False
 
@@ -64,6 +66,7 @@ class Worker:
         lease = run.journal.lease
         working_on.set((lease[0], lease[1], run.envelope.traceparent))
         try:
+            _held = await self._freight.fill_in(run.envelope)
             outcome = Outcome(await with_patterns(run, self._behaviour.begin(run))(None))
             run.journal.check_replayed()
         except asyncio.CancelledError:

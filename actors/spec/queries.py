@@ -84,6 +84,14 @@ class Fork(JobQuery[JobStatus]):
     new_id: str
 
 
+@dataclass(frozen=True)
+class GetValue(Query[Json]):
+    """In an envelope, it stands for a large value of a live job."""
+
+    job: str
+    digest: str
+
+
 @dataclass
 class JobPage:
     jobs: list[JobStatus]

@@ -1,10 +1,12 @@
 """What callers send over HTTP."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, PositiveFloat, StringConstraints
+from pydantic import Field, PositiveFloat, StringConstraints
 
 from shoal.actors.spec.base import Seconds, Section
+from shoal.actors.spec.events import Event
 from shoal.actors.spec.failure import Failure
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.http import Count
@@ -14,6 +16,9 @@ from shoal.actors.spec.work import JobStatus
 MAX_BATCH_JOBS = 1000
 MAX_FILES = 10_000
 Label = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$", max_length=256)]
+Cursor = Annotated[int, Field(ge=0, lt=2**63)]
+Until = Literal["finished", "settled"]
+"""A job has also settled when it wants a person."""
 
 
 class Submission(Section):
@@ -41,10 +46,9 @@ class Batch(Section):
     jobs: list[Submission] = Field(max_length=MAX_BATCH_JOBS)
 
 
-class Receipt(Section):
+@dataclass
+class Receipt:
     """One of the two is set."""
-
-    model_config = ConfigDict(extra="ignore")  # a client may be older than its server
 
     job: JobStatus | None = None
     error: Failure | None = None
@@ -52,8 +56,16 @@ class Receipt(Section):
 
 class Wait(Section):
     jobs: list[Label] = Field(max_length=MAX_BATCH_JOBS)
-    until: Literal["finished", "settled"] = "finished"
-    """A job has also settled when it wants a person."""
+    until: Until = "finished"
+    after: dict[Label, Cursor] = Field(default={}, max_length=MAX_BATCH_JOBS)
+    """Those of the jobs whose events are wanted on the way, each with the last one seen."""
+
+
+@dataclass
+class News(Receipt):
+    """Of a job that is waited for. The last has `job` or `error`."""
+
+    events: list[Event] = field(default_factory=list)
 
 
 class Reply(Section):

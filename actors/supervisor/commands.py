@@ -68,6 +68,10 @@ class Commands:
                 if status := self.status(query.job, query.owner):
                     return status
                 raise _not_found(query.job)
+            case q.GetValue():
+                if job := self._scheduler.jobs.get(query.job):
+                    return self._scheduler.dispatcher.freight.value(job, query)
+                raise _not_found(query.job)
             case q.ListJobs():
                 return self._list_jobs(query)
             case q.ListCalls():

@@ -12,6 +12,7 @@ from shoal.actors.spec.team import Agent
 from shoal.actors.spec.work import TaskState
 from shoal.actors.supervisor.admission import Admission
 from shoal.actors.supervisor.budgets import Budgets
+from shoal.actors.supervisor.freight import Freight
 from shoal.actors.supervisor.ledger import Ledger, lease_of
 from shoal.actors.supervisor.quotas import MINUTE_S, FairQueue, Throttle
 from shoal.actors.supervisor.state import Job, Task
@@ -78,6 +79,7 @@ class Dispatcher:
             name: Pool(agent, Throttle(agent.quota.concurrent, agent.quota.tasks_per_minute))
             for name, agent in ledger.team.staff.items()
         }
+        self.freight = Freight()
         self.closing = False
         self._queued: set[Task] = set()
 
@@ -204,6 +206,7 @@ class Dispatcher:
         self.occupy(worker, task)
         deadline, tokens = self._admission.deadline(task.job), self._budgets.left(task.job)[0]
         envelope = envelope_of(task, pool.agent, deadline, tokens)
+        self.freight.lighten(task.job, envelope)
         self._ledger.send(worker.id, Assign(lease_of(task), envelope, journal_of(task)))
 
     def _park_if_due(self, task: Task, since: float) -> None:

@@ -80,6 +80,7 @@ class Scheduler:
             if job.state.finished:
                 del self.jobs[job.id]
                 self.admission.discharge(job)
+                self.dispatcher.freight.forget(job)
         return decisions
 
     # What callers ask for
