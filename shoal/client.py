@@ -1,44 +1,38 @@
-"""The Python client. Calls made at about the same time travel together."""
+"""The Python client."""
 
 import asyncio
 import os
 import uuid
-from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json
 
-from shoal.actors.spec.events import EVENT, Event
-from shoal.actors.spec.failure import Cause, ShoalError, failure_of
+from shoal.actors.spec.events import Event
+from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan
 from shoal.actors.spec.queries import JobPage
-from shoal.actors.spec.submission import MAX_BATCH_JOBS, Receipt, Reply, Submission
+from shoal.actors.spec.submission import Reply, Submission
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import JobDetail, JobStatus
+from shoal.batching import Submitter, Watcher
 from shoal.serve.state_folder import LOOPBACK, StateFolder
 from shoal.wire import Wire, tls_settings
 
 PATIENCE_S = 30
 SILENCE_S = 90
 """A wait this silent is asked for again, since its connection may be lost without a sign."""
-MAX_BATCH_BYTES = 4 * 2**20
-
-Until = Literal["finished", "settled"]
 
 _STATUS = TypeAdapter(JobStatus)
 _DETAIL = TypeAdapter(JobDetail)
 _PAGE = TypeAdapter(JobPage)
 _PLANS = TypeAdapter(list[KeptPlan])
 _FILES = TypeAdapter(dict[JobPath, File])
-_RECEIPTS = TypeAdapter(list[Receipt])
-_ARRIVALS = TypeAdapter(dict[str, Receipt])
 
 
 @asynccontextmanager
@@ -81,9 +75,8 @@ async def connect(
 class Client:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
-        self._unsent: list[tuple[bytes, asyncio.Future[JobStatus]]] = []
-        self._unwatched: dict[Until, dict[str, list[asyncio.Future[JobStatus]]]] = {}
-        self._background: set[asyncio.Task[None]] = set()
+        self.watcher = Watcher(wire)
+        self._submitter = Submitter(wire)
 
     async def submit(
         self,
@@ -105,11 +98,7 @@ class Client:
             raise ShoalError(
                 ": ".join([*map(str, problem["loc"][:1]), problem["msg"]]), Cause.INVALID
             ) from None
-        accepted: asyncio.Future[JobStatus] = asyncio.get_running_loop().create_future()
-        if not self._unsent:
-            self._spawn(self._send_submissions())
-        self._unsent.append((to_json(submission, exclude_none=True), accepted))
-        return Job(self, (await accepted).id)
+        return Job(self, (await self._submitter.submit(submission)).id)
 
     async def enqueue(self, text: str = "", **request: Any) -> "Job":
         """As `submit`, but a full queue is waited out."""
@@ -152,62 +141,8 @@ class Client:
         return int(await self.wire.request("POST", "/api/prune", {"older_than": older_than}))
 
     async def close(self) -> None:
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
-
-    def arrival(self, job: str, until: Until) -> asyncio.Future[JobStatus]:
-        arrived: asyncio.Future[JobStatus] = asyncio.get_running_loop().create_future()
-        if until not in self._unwatched or len(self._unwatched[until]) >= MAX_BATCH_JOBS:
-            self._unwatched[until] = defaultdict(list)
-            self._spawn(self._watch(until, self._unwatched[until]))
-        self._unwatched[until][job].append(arrived)
-        return arrived
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
-
-    async def _send_submissions(self) -> None:
-        while self._unsent:
-            size = count = 0
-            for encoded, _ in self._unsent[:MAX_BATCH_JOBS]:
-                if count and size + len(encoded) > MAX_BATCH_BYTES:
-                    break
-                size, count = size + len(encoded), count + 1
-            batch = self._unsent[:count]
-            body = b'{"jobs":[%b]}' % b",".join(encoded for encoded, _ in batch)
-            try:
-                reply = await self.wire.send_patiently("/api/batches", body)
-                receipts = _RECEIPTS.validate_json(reply)
-            except Exception as error:  # the callers must hear of it, whatever it is
-                receipts = [Receipt(error=failure_of(error))] * count
-            del self._unsent[:count]
-            for (_, accepted), receipt in zip(batch, receipts, strict=True):
-                _resolve(accepted, receipt)
-
-    async def _watch(
-        self, until: Until, waiting: dict[str, list[asyncio.Future[JobStatus]]]
-    ) -> None:
-        if self._unwatched.get(until) is waiting:
-            del self._unwatched[until]
-
-        async def listen() -> None:
-            body = {"jobs": list(waiting), "until": until}
-            async with aclosing(self.wire.lines("POST", "/api/waits", body)) as lines:
-                async for line in lines:
-                    for job, receipt in _ARRIVALS.validate_json(line).items():
-                        for arrived in waiting.pop(job):
-                            _resolve(arrived, receipt)
-
-        try:
-            while waiting:
-                await self.wire.patiently(listen)
-        except Exception as error:
-            for futures in waiting.values():
-                for arrived in futures:
-                    _resolve(arrived, Receipt(error=failure_of(error)))
+        await self._submitter.close()
+        await self.watcher.close()
 
 
 class Job:
@@ -221,14 +156,14 @@ class Job:
 
     async def result(self) -> Json:
         """The output, once the job is over, however long it waits for people on the way."""
-        status = await self._client.arrival(self.id, "finished")
+        status = await self._client.watcher.arrival(self.id, "finished")
         if status.error:
             raise ShoalError.of(status.error)
         return status.output
 
     async def wait(self) -> JobStatus:
         """The status, once the job is over or wants a person."""
-        return await self._client.arrival(self.id, "settled")
+        return await self._client.watcher.arrival(self.id, "settled")
 
     async def status(self) -> JobStatus:
         return _STATUS.validate_json(await self._wire.get(self._path("/status")))
@@ -237,28 +172,9 @@ class Job:
         """The status, with every task and side effect."""
         return _DETAIL.validate_json(await self._wire.get(self._path("")))
 
-    async def events(self, after: int = 0) -> AsyncGenerator[Event]:
+    def events(self, after: int = 0) -> AsyncGenerator[Event]:
         """The job's log, then what happens live until it is over. Each event comes once."""
-        while True:
-            event = None
-            try:
-                async with aclosing(
-                    self._wire.lines("GET", self._path("/events"), after=after)
-                ) as lines:
-                    async for line in lines:
-                        if line.startswith(b"data: "):
-                            event = EVENT.validate_json(line[6:])
-                            after = max(after, event.seq)
-                            yield event
-            except ShoalError as error:
-                if error.cause not in (Cause.UNAVAILABLE, Cause.INTERRUPTED):
-                    raise
-            else:
-                if event and event.kind == "moved" and event.state.finished:
-                    return
-            status = await self.status()  # which waits for a server that is restarting
-            if status.state.finished and status.cursor <= after:
-                return
+        return self._client.watcher.events(self.id, after)
 
     async def files(self) -> dict[str, bytes]:
         """The job's files that its agents wrote."""
@@ -305,12 +221,3 @@ class Job:
     async def _post(self, rest: str, body: Json = None, **parameters: Any) -> JobStatus:
         reply = await self._wire.request("POST", self._path(rest), body, **parameters)
         return _STATUS.validate_json(reply)
-
-
-def _resolve(future: asyncio.Future[JobStatus], receipt: Receipt) -> None:
-    if future.done():
-        return
-    if receipt.job:
-        future.set_result(receipt.job)
-    elif receipt.error:
-        future.set_exception(ShoalError.of(receipt.error))

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, aclosing
 from functools import partial
@@ -18,17 +19,25 @@ from shoal.actors.spec.events import EVENT
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan, plans_scope
-from shoal.actors.spec.submission import Batch, Label, Receipt, Reply, Submission, Wait
+from shoal.actors.spec.submission import (
+    Batch,
+    Cursor,
+    Label,
+    News,
+    Receipt,
+    Reply,
+    Submission,
+    Wait,
+)
 from shoal.actors.spec.values import plain
 from shoal.actors.spec.work import Answer, CallKind, JobDetail, JobState, JobStatus
 from shoal.serve.callers import Caller
 from shoal.serve.dependencies import Anyone, Operator, Via
-from shoal.serve.gateway import Gateway
+from shoal.serve.gateway import MAX_UNREAD_NOTES, Gateway
 
 router = APIRouter(prefix="/api")
 
-_RECEIPTS = TypeAdapter(dict[str, Receipt])
-_BIGINT = 2**63 - 1
+_NEWS = TypeAdapter(dict[str, News])
 
 
 @router.post("/jobs", status_code=202)
@@ -56,8 +65,8 @@ async def submit_batch(
 
 @router.post("/waits", response_class=StreamingResponse)
 async def wait(wait: Wait, gateway: Via, caller: Anyone) -> StreamingResponse:
-    """Streams lines of JSON, each with the receipts, by id, of the jobs that just got there."""
-    return StreamingResponse(_arrivals(wait, gateway, caller), media_type="application/x-ndjson")
+    """Streams lines of JSON, each with the news of some of the jobs, by id."""
+    return StreamingResponse(_news(wait, gateway, caller), media_type="application/x-ndjson")
 
 
 @router.get("/jobs")
@@ -66,7 +75,7 @@ async def list_jobs(
     caller: Anyone,
     state: JobState | None = None,
     context_id: Label | None = None,
-    before: Annotated[int | None, Query(ge=0, le=_BIGINT)] = None,
+    before: Cursor | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     confidence_below: Annotated[float | None, Query(ge=0, le=1)] = None,
     to: Label | None = None,
@@ -100,7 +109,7 @@ async def list_calls(
     agent: Label | None = None,
     name: Label | None = None,
     kind: CallKind | None = None,
-    before: Annotated[int | None, Query(ge=0, le=_BIGINT)] = None,
+    before: Cursor | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> q.CallPage:
     """The audit log: each try of each call, newest first."""
@@ -122,8 +131,8 @@ async def events(
     job: Label,
     gateway: Via,
     caller: Anyone,
-    after: Annotated[int, Query(ge=0, le=_BIGINT)] = 0,
-    last_event_id: Annotated[int, Header(ge=0, le=_BIGINT)] = 0,
+    after: Cursor = 0,
+    last_event_id: Annotated[Cursor, Header()] = 0,
 ) -> StreamingResponse:
     """The job's log as server-sent events, until the job is over."""
     await gateway.ask(q.GetStatus(job, caller.owner))
@@ -212,28 +221,32 @@ async def load(gateway: Via, _: Operator) -> dict[str, q.AgentLoad]:
     return await gateway.ask(q.GetLoad())
 
 
-async def _arrivals(wait: Wait, gateway: Gateway, caller: Caller) -> AsyncIterator[bytes]:
-    pending, arrived, some = set(wait.jobs), dict[str, Receipt](), asyncio.Event()
+async def _news(wait: Wait, gateway: Gateway, caller: Caller) -> AsyncIterator[bytes]:
+    pending, unsent, some = set(wait.jobs), defaultdict[str, News](News), asyncio.Event()
 
     def hear(job: str, update: q.Update) -> None:
         if job not in pending:
             return
-        if (status := update.status) is None:
-            arrived[job] = Receipt(error=Failure(Cause.NOT_FOUND, f"There is no job {job}."))
-        elif status.settled if wait.until == "settled" else status.state.finished:
-            arrived[job] = Receipt(job=status)
-        else:
-            return
-        pending.remove(job)
-        some.set()
+        status = update.status
+        if update.events and (status or len(unsent[job].events) < MAX_UNREAD_NOTES):
+            unsent[job].events += update.events
+        if not (status or update.events):
+            unsent[job].error = Failure(Cause.NOT_FOUND, f"There is no job {job}.")
+            pending.remove(job)
+        elif status and (status.settled if wait.until == "settled" else status.state.finished):
+            unsent[job].job = status
+            pending.remove(job)
+        if unsent:
+            some.set()
 
     with ExitStack() as stack:
         for job in pending:
-            stack.enter_context(gateway.watching(job, caller.owner, partial(hear, job)))
-        while pending or arrived:
+            after = wait.after.get(job)
+            stack.enter_context(gateway.watching(job, caller.owner, partial(hear, job), after))
+        while pending or unsent:
             await some.wait()
-            line = _RECEIPTS.dump_json(arrived) + b"\n"
-            arrived.clear()
+            line = _NEWS.dump_json(unsent, exclude_none=True) + b"\n"
+            unsent.clear()
             some.clear()
             yield line
 
