@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import socket
 import sys
 import threading
@@ -130,8 +131,9 @@ class _Line:
 
     async def exchange(self, peer: str, session: str, messages: list[Any], opening: bool) -> Batch:
         release = self._site.release if opening else None
+        parcel = pickle.dumps((peer, session, messages, release))
         try:
-            batch: Batch = await self._supervisor.exchange.remote(peer, session, messages, release)
+            batch: Batch = pickle.loads(await self._supervisor.exchange.remote(parcel))
         except RayTaskError as error:
             raise error.cause from None
         except RayError as error:

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-import pickle
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -27,13 +26,6 @@ log = logging.getLogger(__name__)
 
 class SessionLost(Exception):
     """The supervisor restarted, or gave up on this peer."""
-
-
-class Parcel(list[Any]):
-    """Messages that pickle themselves, in a third of the time that Ray's pickler takes."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (pickle.dumps(list(self), pickle.HIGHEST_PROTOCOL),)
 
 
 class Exchange(Protocol):
@@ -117,7 +109,7 @@ class Link:
                     await delivery
 
     async def _send_some(self, session: str, opening: bool = False) -> Batch:
-        messages = Parcel(self._outbox[:MAX_BATCH])
+        messages = self._outbox[:MAX_BATCH]
         replies = await self._exchange(self.peer, session, messages, opening)
         del self._outbox[: len(messages)]
         return replies

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import pickle
 import time
 from typing import Any, Protocol
 
@@ -10,7 +11,6 @@ import ray
 from ray.exceptions import ActorDiedError, RayError
 
 from shoal.actors.spec.failure import ShoalError
-from shoal.actors.spec.link import Batch
 from shoal.actors.spec.messages import Drain, Hello
 from shoal.actors.spec.queries import AgentLoad
 from shoal.actors.spec.team import Team
@@ -61,14 +61,17 @@ class SupervisorActor:
         gc.set_threshold(GC_THRESHOLD)
         self._clock = asyncio.create_task(self._keep_time())
 
-    async def exchange(
-        self, peer: str, session: str, messages: list[Any], release: str | None
-    ) -> Batch:
-        """A peer opens a session by naming its release. A replica of another gets no new task."""
+    async def exchange(self, parcel: bytes) -> bytes:
+        """Bytes, since Ray's own pickling would be a quarter of the cost of a call.
+
+        A peer opens a session by naming its release. A replica of another gets no new task.
+        """
+        peer, session, messages, release = pickle.loads(parcel)
         if release not in (None, self._site.release) and messages:
             hello = messages[0]
             messages = [hello, Drain(), *messages[1:]] if isinstance(hello, Hello) else messages
-        return await self._board.exchange(peer, session, messages, release is not None)
+        replies = await self._board.exchange(peer, session, messages, release is not None)
+        return pickle.dumps(replies)
 
     async def beat(self, peer: str, handle: Any = None) -> bool:
         """Renews the peer's lease. False asks for its actor handle."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from shoal.actors.spec.failure import ShoalError
-from shoal.actors.spec.link import Batch, Parcel, SessionLost
+from shoal.actors.spec.link import Batch, SessionLost
 from shoal.actors.spec.queries import Watch
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.outage import CALLERS_MESSAGES, Outage, Reader
@@ -44,7 +44,7 @@ class Session:
         else:
             return
         if not waiting.done():
-            waiting.set_result((self.replies, Parcel(self.mail)))
+            waiting.set_result((self.replies, self.mail))
             self.replies, self.mail = self.replies + 1, []
 
     def close(self, reason: Exception) -> None:
