@@ -70,13 +70,13 @@ def serving(
 ) -> Iterator[Laptop]:
     """The caller owns `state`."""
     check_vacant(state.store, team.name)
+    listen(host, port, patience_s=0).close()  # before a download that may take minutes
     prepare(team)
     with listen(host, port, patience_s=0) as probe:
         port = probe.getsockname()[1]
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     laptop = Laptop(state, host, port, url_of(reachable, port, bool(team.http.tls)), no_auth)
-    state.announce(laptop.url)
-    with embedded_ray():
+    with state.announced(laptop.url), embedded_ray():
         from shoal.serve.application import wind_down
         from shoal.serve.site import namespace_of
 

@@ -16,10 +16,10 @@ def listen(host: str, port: int, patience_s: float = 10) -> socket.socket:
     while True:
         try:
             return socket.create_server((host, port), family=family, backlog=BACKLOG)
-        except (OSError, OverflowError) as error:
-            if getattr(error, "errno", None) != errno.EADDRINUSE or time.monotonic() >= give_up:
-                advice = "Choose another --port or --host."
-                message = f"Cannot listen on {host}:{port}: {error}. {advice}"
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() >= give_up:
+                reason = str(error.strerror).partition(" (while attempting")[0]
+                message = f"Cannot listen on {host}:{port}: {reason}. Try another --port or --host."
                 raise ShoalError(message, Cause.INVALID) from None
         time.sleep(0.1)
 

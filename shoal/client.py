@@ -54,7 +54,7 @@ async def connect(
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ShoalError(f"'{url}' is not a URL such as http://127.0.0.1:8000.", Cause.INVALID)
-    token = token or os.environ.get("SHOAL_TOKEN") or state.token_for(url)
+    token = token or state.token_for(url)
     headers = {"Content-Type": "application/json"}
     async with httpx.AsyncClient(
         base_url=url,

@@ -78,3 +78,17 @@ def test_a_file_that_is_not_its_results_is_left_alone(shop, tmp_path):
     (file := tmp_path / "jobs.jsonl").write_text('"say a"\n')
     done = shop.cli("submit", "--batch", file, "--results", file)
     assert "not the results of a batch" in done.stderr and file.read_text() == '"say a"\n'
+
+
+def test_rows_run_afresh_with_other_files_and_results_may_be_saved_again(shop, tmp_path):
+    (file := tmp_path / "jobs.jsonl").write_text('"say a"\n')
+    results, rules = tmp_path / "jobs.results.jsonl", tmp_path / "rules.txt"
+
+    def job_with(text):
+        rules.write_text(text)
+        shop.cli("submit", "--batch", file, "--to", "script", "--file", rules).check_returncode()
+        return json.loads(results.read_text())["id"]
+
+    first = job_with("old")
+    results.write_bytes(f"\ufeff{results.read_text().strip()}\r\n\r\n".encode())
+    assert job_with("old") == first != job_with("new")

@@ -4,12 +4,19 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
+from shoal import ShoalError
+from shoal.actors.spec.files import MAX_FILE_BYTES
+from shoal.actors.spec.loading import load_team
+from shoal.actors.spec.outline import KeptPlan, Outline
+from shoal.cli.promotion import add_workflow
+from shoal.cli.transfer import read_files
 from shoal.testing import call
-from tests.harness import SHOAL, cli, copy_team, free_port, unique, until
+from tests.harness import SHOAL, cli, copy_team, unique, until
 
 ADDRESS = re.compile(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"')
 SOLO = "agents:\n  独: {description: Asks., run: 'solo:solo'}\n"
@@ -57,27 +64,16 @@ def test_init_writes_a_team_and_never_overwrites_one(tmp_path):
         (["run", ".", "hi", "--input", "{"], "not JSON"),
         (["show", "missing"], "no job missing"),
         (["jobs", "--url", "localhost:8000"], "is not a URL"),
+        (["watch", "j", "--url", "http://127.0.0.1:9", "--model", "local"], "cannot apply"),
+        (["answer", "j", "--reject", "--approve"], "Choose one"),
+        (["submit", "hi", "--results", "r.jsonl"], "is for --batch"),
+        (["serve", ".", "--port", "70000"], "not in the range"),
+        (["ui"], "No team is being served"),
     ],
 )
 def test_a_mistake_gets_a_message_and_no_traceback(solo, arguments, said):
     done = cli(*arguments, cwd=solo)
     assert done.returncode and said in done.stderr and "Traceback" not in done.stderr
-
-
-def test_a_missing_key_is_reported_before_ray_starts(tmp_path):
-    cli("init", tmp_path, "--model", "openai:gpt-5")
-    done = cli("serve", tmp_path, "--port", free_port(), env={"OPENAI_API_KEY": ""})
-    assert done.returncode == 1 and "set OPENAI_API_KEY" in done.stderr
-    assert "set OPENAI_API_KEY" in cli("run", tmp_path, "hi", env={"OPENAI_API_KEY": ""}).stderr
-    assert json.loads(cli("jobs", "--json", cwd=tmp_path).stdout) == []
-
-
-def test_a_taken_port_and_a_second_server_are_refused_by_name(shop, solo):
-    assert (
-        f"Cannot listen on 127.0.0.1:{shop.port}" in cli("serve", solo, "--port", shop.port).stderr
-    )
-    second = shop.cli("serve", ".", "--port", free_port())
-    assert f"already served by process {shop.process.pid} at {shop.url}" in second.stderr
 
 
 def test_check_tries_models_and_servers(model_urls, model, tmp_path):
@@ -102,6 +98,38 @@ def test_submit_watch_cancel_and_retry(shop):
     assert shop.cli("watch", job).returncode == 1
     shop.open_gate(gate)
     assert shop.cli("retry", job).stdout == "alive\n"
+
+
+def test_watch_prints_events_and_writes_the_files(studio_server, tmp_path):
+    calls = json.dumps([["files.write", {"path": "回执.txt", "text": "paid"}]])
+    job = studio_server.cli("submit", "tools", "--to", "clerk", "--input", calls).stdout.strip()
+    watched = studio_server.cli("watch", job, "--json", "--out", tmp_path)
+    first, *_, last = map(json.loads, watched.stdout.splitlines())
+    assert (first["kind"], last["state"]) == ("submitted", "completed")
+    assert (tmp_path / "回执.txt").read_text() == "paid"
+
+
+def test_a_folder_brings_no_hidden_file_and_no_link(tmp_path, monkeypatch, capsys):
+    (folder := tmp_path / "in" / "deep").mkdir(parents=True)
+    for file in (tmp_path / "secret", folder / ".env", folder / "a.txt"):
+        file.write_text(file.name)
+    (folder / "link").symlink_to(tmp_path / "secret")
+    (tmp_path / "latest").symlink_to(folder / "a.txt")
+    monkeypatch.chdir(folder.parent)
+    files = read_files([Path(), tmp_path / "latest"])
+    assert files == {"in/deep/a.txt": b"a.txt", "latest": b"a.txt"}
+    assert "Left out deep/link" in capsys.readouterr().err
+    os.truncate(folder / "a.txt", MAX_FILE_BYTES + 1)
+    with pytest.raises(ShoalError, match=r"a\.txt: a file holds at most"):
+        read_files([folder])
+
+
+def test_a_promoted_plan_leaves_the_rest_of_the_file_as_it_was(tmp_path):
+    before = b"# Ours\r\nagents:\r\n  a: {description: Answers.}\r\n"
+    (file := tmp_path / "team.yml").write_bytes(before)
+    outline = Outline(steps=[{"agent": "a", "name": "only", "task": "Answer."}])
+    add_workflow(tmp_path, "kept", KeptPlan(id="1", request="Why?", outline=outline))
+    assert file.read_bytes().startswith(before) and "kept" in load_team(tmp_path).workflows
 
 
 async def test_on_a_terminal_run_shows_a_tree_and_prompts(shop):

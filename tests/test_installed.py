@@ -57,6 +57,7 @@ def test_the_orders_example_runs_from_an_installed_copy(source, tmp_path, model)
         "openai:test",
         stdin=subprocess.DEVNULL,
     )
+    assert (tmp_path / "d" / ".gitignore").exists()
     env = os.environ | {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "test"}
     done = run(shoal, "run", "d", REQUEST, "--to", "weekly", "--json", env=env)
     assert "Kettle" in json.loads(done.stdout)["output"]

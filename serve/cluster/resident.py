@@ -29,7 +29,7 @@ class Resident(SupervisorActor):
         # Held for life, so that a command on the head goes through HTTP and not to the store.
         self._holding = ExitStack()
         self._holding.enter_context(deployed.state.owned(STATE_PATIENCE_S, deployed.token))
-        deployed.state.announce(deployed.url)
+        self._holding.enter_context(deployed.state.announced(deployed.url))
         await super().__init__(deployed.site, deployed.state.store, deployed.tenure)
 
     async def deployed(self) -> Deployed:

@@ -4,6 +4,7 @@ import pkgutil
 import signal
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 import click
 
@@ -40,12 +41,20 @@ def main() -> None:
     try:
         shoal.main(standalone_mode=False)
     except ShoalError as error:
-        from shoal.cli.output import visible
-
-        click.echo(f"Error: {visible(str(error))}", err=True)
-        sys.exit(1)
+        _fail(str(error))
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}.")
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)
+
+
+def _fail(message: str) -> NoReturn:
+    from shoal.cli.output import say
+
+    say(f"Error: {message}")
+    sys.exit(1)

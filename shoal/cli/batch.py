@@ -4,6 +4,7 @@ import asyncio
 import json
 import uuid
 from collections import Counter
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,13 @@ class BatchRun:
         self._rows: dict[str, Row] = {}
         """By message id. It comes from the row's content, so rows can be added or moved."""
         batch_id = self._batch_id()
+        files = {name: sha256(it).hexdigest() for name, it in request["files"].items()}
+        shared = digest([batch_id, request["to"], request["context_id"], text, files])
         for row in rows:
-            content = digest([batch_id, request["to"], text, row.text, row.input])
+            content = digest([shared, row.text, row.input])
             seen[content] += 1
             self._rows[f"{content}-{seen[content]}"] = row
-        earlier = map(json.loads, results.read_text(encoding="utf-8").split("\n")[:-1])
-        self._done = {it["message_id"]: it for it in earlier if it["state"] == "completed"}
+        self._done = self._completed()
 
     async def run(self, client: Client) -> Counter[str]:
         """Gives the number of rows in each state, once each is over or wants a person."""
@@ -67,6 +69,15 @@ class BatchRun:
         status = await job.wait()
         outcome = {"output": status.output, "error": status.error and status.error.message}
         return {"message_id": message_id, "id": job.id, "state": status.state.value, **outcome}
+
+    def _completed(self) -> dict[str, dict[str, Json]]:
+        try:
+            lines = filter(bytes.strip, self._results.read_bytes().splitlines())
+            earlier = map(json.loads, lines)
+            return {it["message_id"]: it for it in earlier if it["state"] == "completed"}
+        except (ValueError, KeyError, TypeError):
+            message = f"{self._results} has a line that is not a result. Remove that line."
+            raise ShoalError(message, Cause.INVALID) from None
 
     def _batch_id(self) -> str:
         marker = self._results.with_name(f".{self._results.name}.batch")

@@ -65,7 +65,7 @@ async def call_tool(team: Team, name: str, arguments: dict[str, Json], *, as_jso
                 break
             responses = {key: _prompt(request) for key, request in asked["requests"].items()}
             answers = {"state": asked["state"], "responses": responses}
-    _print_result(result, as_json)
+    _print_outcome(result, as_json)
 
 
 @asynccontextmanager
@@ -92,7 +92,7 @@ def _print(rows: list[dict[str, Json]]) -> None:
         print_value(rows[0]["parameters"])
 
 
-def _print_result(result: McpResult, as_json: bool) -> None:
+def _print_outcome(result: McpResult, as_json: bool) -> None:
     if as_json:
         print_json({"value": result.value, "images": result.images})
         return

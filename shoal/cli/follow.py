@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
+from pathlib import Path
 
 import click
 from rich.console import Console
@@ -13,15 +14,44 @@ from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.work import JobState, JobStatus, Question, TaskState
 from shoal.actors.supervisor import state
 from shoal.actors.supervisor.views import detail_of, label_of
-from shoal.cli.options import JsonText
-from shoal.cli.output import print_json, say, visible
+from shoal.cli.options import JsonText, Place
+from shoal.cli.output import describe_effect, print_json, report, say, visible
+from shoal.cli.reach import reach
+from shoal.cli.transfer import write_files
 from shoal.cli.tree import tree_of
-from shoal.client import Job
+from shoal.client import Client, Job
 
 Show = Callable[[state.Job, ev.Event], None]
 
 
-async def follow(job: Job, *, events_as_json: bool = False) -> JobStatus:
+def finish(
+    place: Place, job: str, *, as_json: bool, out: Path | None, events_as_json: bool = False
+) -> None:
+    """Follows a job as far as it can go, serving the team meanwhile if nobody does."""
+
+    async def to_the_end(client: Client) -> JobStatus:
+        status = await _follow(client.job(job), events_as_json)
+        if status.error:
+            for effect in (await client.job(job).detail()).effects:
+                say(describe_effect(effect))
+        if out and status.state.finished:
+            write_files(out, await client.job(job).files())
+        return status
+
+    where = place.as_options(out)
+    over = reach(place, lambda client: client.job(job).status()).state.finished
+    try:
+        status = reach(place, to_the_end, runs_jobs=not over)
+    except BaseException:
+        say(f"The job is kept. `shoal watch {job}{where}` goes on with it.")
+        raise
+    log = place.state_folder().log
+    if status.error and status.error.cause is Cause.FAILED and not place.url and log.exists():
+        say(f"What the agents printed, and any traceback, is in {log}")
+    report(status, as_json=as_json, where=where)
+
+
+async def _follow(job: Job, events_as_json: bool) -> JobStatus:
     """Until the job is over, or can go no further without a person who is not at the terminal."""
     prompts = not events_as_json and sys.stdin.isatty() and sys.stderr.isatty()
     folded = None

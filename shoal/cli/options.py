@@ -2,15 +2,20 @@
 
 import functools
 import json
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+if TYPE_CHECKING:
+    from shoal.serve.state_folder import StateFolder
+
 Command = Callable[..., None]
 PATH = click.Path(path_type=Path)
+PORT = click.IntRange(0, 65535)
 SOURCE = click.Path(exists=True, path_type=Path)
 
 
@@ -32,6 +37,26 @@ class Place:
     state: Path | None = None
     url: str | None = None
     model: str | None = None
+
+    def state_folder(self) -> "StateFolder":
+        from shoal.serve.state_folder import StateFolder
+
+        return StateFolder.of(self.team, self.state)
+
+    def is_served(self) -> bool:
+        return bool(self.url or self.state_folder().server())
+
+    def as_options(self, out: Path | None = None) -> str:
+        """Those with which another command reaches the same team, each after a space."""
+        team = None if self.team == Path() else self.team
+        given = {
+            "url": self.url,
+            "team": team,
+            "state": self.state,
+            "model": self.model,
+            "out": out,
+        }
+        return "".join(f" --{name} {shlex.quote(str(it))}" for name, it in given.items() if it)
 
 
 team = click.argument("team", type=PATH)
@@ -88,6 +113,9 @@ def place(command: Command) -> Command:
     def located(
         url: str | None, team: Path, state: Path | None, model: str | None = None, **options: Any
     ) -> None:
-        command(Place(team, state, url, model), **options)
+        place = Place(team, state, url, model)
+        if team == Path() and not (any(team.glob("team.y*ml")) or place.is_served()):
+            raise click.UsageError("This folder has no team.yaml. Name one with --team or --url.")
+        command(place, **options)
 
     return located

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 
 import click
 from pydantic_core import to_json
@@ -30,6 +31,15 @@ def say(text: str) -> None:
 
 def print_json(value: object) -> None:
     click.echo(to_json(value))
+
+
+def print_result(value: object, lines: Iterable[str], as_json: bool) -> None:
+    """The value for a program, or else the lines for a person."""
+    if as_json:
+        print_json(value)
+        return
+    for line in lines:
+        click.echo(visible(line))
 
 
 def print_value(value: Json) -> None:

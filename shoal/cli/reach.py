@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
+from pydantic_core import from_json
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.cli.options import Place
@@ -23,53 +24,69 @@ Action = Callable[[Client], Awaitable[T]]
 
 START_PATIENCE_S = 120
 """For another process that holds the state and is still starting."""
+RESTART_PATIENCE_S = 30
+"""For Ray to replace an actor of a team that this process serves."""
+PATIENCE_S = 10
 GLANCE_S = 2
 
 
 def reach(place: Place, action: Action[T], *, runs_jobs: bool = False) -> T:
     """Without a server, `runs_jobs` starts one for the while; otherwise the store alone will do.
 
-    If the server goes away the action starts again, so it must be safe to repeat.
+    An action that runs jobs starts again if its server goes away, so it must be safe to repeat.
     """
-    state = StateFolder.of(place.team, place.state)
+    state = place.state_folder()
     if place.url:
-        return _act(action, place.url, state.token_for(place.url), patience=10)
-    give_up = None
+        _refuse_model(place, place.url)
+        return _act(action, place.url, state.token_for(place.url))
+    began = None
+
+    async def once_it_answers(client: Client) -> T:
+        nonlocal began
+        await client.wire.request("GET", "/api/me")
+        began = time.monotonic()
+        return await action(client)
+
+    give_up = time.monotonic() + START_PATIENCE_S
     while True:
         with ExitStack() as stack:
-            if state.server() is None:
-                _load(place)  # a wrong folder is reported before any state is made in it
             try:
+                if server := state.server():
+                    _refuse_model(place, server.url)
+                    patience = GLANCE_S if runs_jobs else PATIENCE_S
+                    return _act(once_it_answers, server.url, state.token(), patience)
+                _load(place)  # a wrong folder is reported before any state is made in it
                 stack.enter_context(state.owned())
-            except StateInUse:
-                give_up = give_up or time.monotonic() + START_PATIENCE_S
-                if time.monotonic() > give_up:
+            except ShoalError as error:
+                may_pass = isinstance(error, StateInUse) or error.cause is Cause.UNAVAILABLE
+                if began and time.monotonic() > began + 2 * GLANCE_S:  # it was there for a while
+                    give_up = time.monotonic() + START_PATIENCE_S
+                if not may_pass or (began and not runs_jobs) or time.monotonic() > give_up:
                     raise
             else:
                 return (_serve if runs_jobs else _open_store)(place, state, action)
-        if (server := state.server()) is None:
-            time.sleep(0.1)
-            continue
-        if place.model:
-            message = f"--model cannot apply: the team is being served at {server.url}."
-            raise ShoalError(message, Cause.INVALID)
-        began = time.monotonic()
-        try:
-            return _act(action, server.url, state.token(), patience=GLANCE_S)
-        except ShoalError as error:
-            if error.cause is not Cause.UNAVAILABLE:
-                raise
-            if time.monotonic() - began > 2 * GLANCE_S:
-                give_up = None  # it was there for a while
-            time.sleep(0.1)
+        began = None
+        time.sleep(0.1)
+
+
+def ask(place: Place, method: str, path: str, body: object = None, **parameters: object) -> Any:
+    """One request to the team's REST API."""
+    return from_json(
+        reach(place, lambda client: client.wire.request(method, path, body, **parameters))
+    )
 
 
 def check_runnable(place: Place) -> None:
     """A run that cannot start must leave no job behind, or a later one would pay for both."""
     from shoal.serve.laptop import prepare
 
-    if not place.url and StateFolder.of(place.team, place.state).server() is None:
+    if not place.is_served():
         prepare(_load(place))
+
+
+def _refuse_model(place: Place, url: str) -> None:
+    if place.model:
+        raise ShoalError(f"--model cannot apply: the team is being served at {url}.", Cause.INVALID)
 
 
 @cache
@@ -86,20 +103,25 @@ def _serve(place: Place, state: StateFolder, action: Action[T]) -> T:
     say(f"Starting {team.name} on Ray...")
     private = team.model_copy(update={"http": team.http.model_copy(update={"tls": None})})
     with serving(private, state) as laptop:
-        return _act(action, laptop.url, state.token())
+        return _act(action, laptop.url, state.token(), RESTART_PATIENCE_S)
 
 
 def _open_store(place: Place, state: StateFolder, action: Action[T]) -> T:
     from shoal.serve.unserved import unserved
 
     with unserved(_load(place), state) as app:
-        transport = httpx.ASGITransport(app)
-        return _act(action, "http://localhost", state.token(), transport=transport, patience=0)
+        return _act(action, "http://localhost", state.token(), 0, httpx.ASGITransport(app))
 
 
-def _act(action: Action[T], url: str, token: str | None, **options: Any) -> T:
+def _act(
+    action: Action[T],
+    url: str,
+    token: str | None,
+    patience: float = PATIENCE_S,
+    transport: httpx.AsyncBaseTransport | None = None,
+) -> T:
     async def act() -> T:
-        async with connect(url, token, **options) as client:
+        async with connect(url, token, patience=patience, transport=transport) as client:
             return await action(client)
 
     return asyncio.run(act())

@@ -79,7 +79,8 @@ class Serving:
         ):
             say(f"Serving {team.name} at {laptop.url}")
             if not self.no_auth:
-                say(f"The token is SHOAL_TOKEN if that is set, or else in {state.path / 'token'}")
+                is_set = os.environ.get("SHOAL_TOKEN")
+                say(f"The token is in {'SHOAL_TOKEN' if is_set else state.path / 'token'}")
             announce_dashboard(laptop.url, state.token())
             assert laptop.site
             self._stay(

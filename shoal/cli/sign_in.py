@@ -3,10 +3,9 @@
 import asyncio
 
 from shoal.actors.spec.access import SignInCode
-from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.failure import ShoalError
 from shoal.cli.output import say
 from shoal.client import connect
-from shoal.serve.state_folder import StateFolder, StateInUse
 
 PATIENCE_S = 5
 
@@ -20,18 +19,6 @@ def new_link(url: str, token: str | None) -> str:
 
     code = SignInCode.model_validate_json(asyncio.run(issue())).code
     return f"{url.rstrip('/')}/ui/#code={code}"
-
-
-def served_url(state: StateFolder) -> str:
-    """A dead server's port may be another program's by now, and must not be sent the token."""
-    if server := state.server():
-        try:
-            with state.owned():
-                pass
-        except StateInUse:
-            return server.url
-    message = "No team is being served here. Start `shoal serve`, or give --url."
-    raise ShoalError(message, Cause.UNAVAILABLE)
 
 
 def announce_dashboard(url: str, token: str | None) -> None:

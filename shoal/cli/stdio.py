@@ -17,7 +17,6 @@ from shoal.cli.options import Place
 from shoal.cli.reach import reach
 from shoal.client import Client, connect
 from shoal.serve.mcp.server import Jobs, team_server
-from shoal.serve.state_folder import StateFolder
 
 CHECK_EVERY_S = 0.5
 
@@ -49,7 +48,7 @@ class Stdio:
 
     def __init__(self, place: Place) -> None:
         self._place = place
-        self._state = StateFolder.of(place.team, place.state)
+        self._state = place.state_folder()
         self._has_pipes = threading.Event()
         self._is_served = threading.Event()
 

@@ -20,7 +20,9 @@ address = click.option(
 @options.team
 @address
 @click.option("--host", default="0.0.0.0", show_default=True, help="Unless Serve is running.")
-@click.option("--port", default=8000, show_default=True, help="Unless Serve is running.")
+@click.option(
+    "--port", type=options.PORT, default=8000, show_default=True, help="Unless Serve is running."
+)
 @options.model
 @click.option("--state", type=options.PATH, help="On the head.  [default: ~/.shoal/NAME/state]")
 @options.store

@@ -1,6 +1,5 @@
 """Commands that talk to a team about its jobs."""
 
-import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,7 +35,7 @@ def jobs(
     as_json: bool,
 ) -> None:
     """List jobs, newest first."""
-    from shoal.cli.output import print_json, visible
+    from shoal.cli.output import print_result, say
     from shoal.cli.reach import reach
 
     if failed and waiting:
@@ -51,13 +50,9 @@ def jobs(
             state=state, confidence_below=confidence_below, called=called, limit=limit
         ),
     )
-    if as_json:
-        print_json(page.jobs)
-        return
-    for job in page.jobs:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.created))
-        title = visible(" ".join(job.title.split()))[:50]
-        click.echo(f"{job.id}  {when}  {job.state:<14}  {job.to}  {title}")
+    print_result(page.jobs, map(_line, page.jobs), as_json)
+    if not (page.jobs or as_json):
+        say("No jobs found.")
 
 
 @click.command()
@@ -86,7 +81,7 @@ def show(place: Place, job: str, mermaid: bool, as_json: bool) -> None:
     for effect in detail.effects:
         click.echo(output.describe_effect(effect))
     for question in detail.questions:
-        click.echo(output.visible(output.describe(job, question, _where(place))))
+        click.echo(output.visible(output.describe(job, question, place.as_options())))
     if detail.output is not None:
         output.print_value(detail.output)
 
@@ -98,6 +93,8 @@ def show(place: Place, job: str, mermaid: bool, as_json: bool) -> None:
 @options.place
 def watch(place: Place, job: str, out: Path | None, as_json: bool) -> None:
     """Follow a job. With --json, print each event as a line."""
+    from shoal.cli.follow import finish
+
     finish(place, job, as_json=as_json, out=out, events_as_json=as_json)
 
 
@@ -105,10 +102,8 @@ def watch(place: Place, job: str, out: Path | None, as_json: bool) -> None:
 @job_id
 @click.argument("text", required=False)
 @click.option("--question", "-q", metavar="ID", help="The question's id, if several are open.")
-@click.option(
-    "--approve", "action", flag_value="approve", help="Run or repeat the call, or top up."
-)
-@click.option("--reject", "action", flag_value="reject", help="Refuse; TEXT is the reason.")
+@click.option("--approve", is_flag=True, help="Run or repeat the call, or top up.")
+@click.option("--reject", is_flag=True, help="Refuse; TEXT is the reason.")
 @click.option(
     "--value", type=options.JsonText(), help="JSON in place of TEXT, or edited arguments."
 )
@@ -121,7 +116,8 @@ def answer(
     job: str,
     text: str | None,
     question: str | None,
-    action: str | None,
+    approve: bool,
+    reject: bool,
     value: Any,
     detach: bool,
     out: Path | None,
@@ -133,9 +129,11 @@ def answer(
 
     if text is not None and value is not None:
         raise click.UsageError("Give TEXT or --value, not both.")
-    if text is None and value is None and action is None:
+    if approve and reject:
+        raise click.UsageError("Choose one of --approve and --reject.")
+    if text is None and value is None and not (approve or reject):
         raise click.UsageError("Give an answer, --approve or --reject.")
-    give = {"approve": Job.approve, "reject": Job.reject}.get(action or "", Job.answer)
+    give = Job.approve if approve else Job.reject if reject else Job.answer
     given = value if text is None else text
     status = reach(place, lambda client: give(client.job(job), given, question=question))
     _go_on(place, status, detach, out, as_json)
@@ -202,47 +200,18 @@ def amend(place: Place, job: str, text: str, as_json: bool) -> None:
 @options.place
 def prune(place: Place, older_than: str, as_json: bool) -> None:
     """Delete old finished jobs. Nothing else ever does."""
-    from shoal.cli.output import print_json
+    from shoal.cli.output import print_result
     from shoal.cli.reach import reach
 
     count = reach(place, lambda client: client.prune(older_than))
-    if as_json:
-        print_json({"pruned": count})
-    else:
-        click.echo(f"Deleted {count} job(s).")
-
-
-def finish(
-    place: Place, job: str, *, as_json: bool, out: Path | None, events_as_json: bool = False
-) -> None:
-    """Follows a job as far as it can go, serving the team meanwhile if nobody does."""
-    from shoal.cli.follow import follow
-    from shoal.cli.output import describe_effect, report, say
-    from shoal.cli.reach import reach
-    from shoal.cli.transfer import write_files
-
-    async def to_the_end(client: "Client") -> "JobStatus":
-        status = await follow(client.job(job), events_as_json=events_as_json)
-        if status.error:
-            for effect in (await client.job(job).detail()).effects:
-                say(describe_effect(effect))
-        if out and status.state.finished:
-            write_files(out, await client.job(job).files())
-        return status
-
-    where = _where(place, out)
-    over = reach(place, lambda client: client.job(job).status()).state.finished
-    try:
-        status = reach(place, to_the_end, runs_jobs=not over)
-    except BaseException:
-        say(f"The job is kept. `shoal watch {job}{where}` goes on with it.")
-        raise
-    report(status, as_json=as_json, where=where)
+    print_result({"pruned": count}, [f"Deleted {count} job(s)."], as_json)
 
 
 def _go_on(
     place: Place, status: "JobStatus", detach: bool, out: Path | None, as_json: bool
 ) -> None:
+    from shoal.cli.follow import finish
+
     if detach:
         _print(status, as_json)
     else:
@@ -256,17 +225,11 @@ def _change(place: Place, action: "Action[JobStatus]", as_json: bool) -> None:
 
 
 def _print(status: "JobStatus", as_json: bool) -> None:
-    from shoal.cli.output import print_json
+    from shoal.cli.output import print_result
 
-    if as_json:
-        print_json(status)
-    else:
-        click.echo(f"{status.id} {status.state}")
+    print_result(status, [f"{status.id} {status.state}"], as_json)
 
 
-def _where(place: Place, out: Path | None = None) -> str:
-    """The options with which another command reaches the same team."""
-    team = None if place.team == Path() else place.team
-    given = {"--url": place.url, "--team": team, "--state": place.state, "--model": place.model}
-    given["--out"] = out
-    return "".join(f" {name} {shlex.quote(str(value))}" for name, value in given.items() if value)
+def _line(job: "JobStatus") -> str:
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.created))
+    return f"{job.id}  {when}  {job.state:<14}  {job.to}  {' '.join(job.title.split())[:50]}"

@@ -15,17 +15,15 @@ def plans() -> None:
 @options.place
 def list_plans(place: Place, as_json: bool) -> None:
     """List the plans that succeeded, with their steps."""
-    from shoal.cli.output import print_json, visible
+    from shoal.cli.output import print_result
     from shoal.cli.reach import reach
 
     kept = reach(place, lambda client: client.plans())
-    if as_json:
-        print_json(kept)
-        return
+    lines = []
     for plan in kept:
-        click.echo(visible(f"{plan.id}  {' '.join(plan.request.split())[:80]}"))
-        for step in plan.outline.steps:
-            click.echo(visible(f"  {step.name} ({step.agent}): {step.task}"))
+        lines.append(f"{plan.id}  {' '.join(plan.request.split())[:80]}")
+        lines += [f"  {step.name} ({step.agent}): {step.task}" for step in plan.outline.steps]
+    print_result(kept, lines, as_json)
 
 
 @plans.command()
@@ -34,7 +32,7 @@ def list_plans(place: Place, as_json: bool) -> None:
 @options.place
 def promote(place: Place, plan: str, name: str, as_json: bool) -> None:
     """Add a plan to team.yaml, as the workflow NAME."""
-    from shoal.cli.output import print_json
+    from shoal.cli.output import print_result
     from shoal.cli.promotion import add_workflow
     from shoal.cli.reach import reach
 
@@ -42,7 +40,4 @@ def promote(place: Place, plan: str, name: str, as_json: bool) -> None:
     if plan not in kept:
         raise click.BadParameter(f"there is no plan {plan}", param_hint="PLAN")
     file = add_workflow(place.team, name, kept[plan])
-    if as_json:
-        print_json({"workflow": name, "file": file})
-    else:
-        click.echo(f"Added workflow {name} to {file}.")
+    print_result({"workflow": name, "file": file}, [f"Added workflow {name} to {file}."], as_json)

@@ -112,7 +112,7 @@ def lessons(place: Place, accept: str | None, reject: str | None, as_json: bool)
     from urllib.parse import quote
 
     if accept and reject:
-        raise click.UsageError("Give either --accept or --reject.")
+        raise click.UsageError("Choose one of --accept and --reject.")
     if id := accept or reject:
         it = _ask(place, "POST", f"/lessons/{quote(id, '')}/{'accept' if accept else 'reject'}")
         _show(it, [f"{it['skill']}@{it['became']}" if accept else f"Rejected {id}."], as_json)
@@ -133,7 +133,7 @@ def init(name: str, out: Path) -> None:
     """Write a starter skill."""
     from shoal.cli.skillwork import scaffold
 
-    click.echo(f"Wrote {scaffold(name, out)}. List {out} under `skills:` in team.yaml.")
+    click.echo(f"Wrote {scaffold(name, out)}. The team finds it with `skills: [{out}]`.")
 
 
 @skills.command()
@@ -169,13 +169,9 @@ def test(
 
 
 def _ask(place: Place, method: str, path: str, body: object = None, **parameters: object) -> Any:
-    from pydantic_core import from_json
+    from shoal.cli.reach import ask
 
-    from shoal.cli.reach import reach
-
-    return from_json(
-        reach(place, lambda client: client.wire.request(method, API + path, body, **parameters))
-    )
+    return ask(place, method, API + path, body, **parameters)
 
 
 def _publish(place: Place, uploads: list["Upload"], as_json: bool) -> None:
@@ -196,9 +192,6 @@ def _label(skill: dict[str, Any]) -> str:
 
 
 def _show(value: object, lines: list[str], as_json: bool) -> None:
-    from shoal.cli.output import print_json, visible
+    from shoal.cli.output import print_result
 
-    if as_json:
-        print_json(value)
-    for line in () if as_json else lines:
-        click.echo(visible(line))
+    print_result(value, lines, as_json)

@@ -28,9 +28,11 @@ def submit(
     place: Place, text: str, batch: Path | None, results: Path | None, as_json: bool, **request: Any
 ) -> None:
     """Submit a job and print its id, or run a batch."""
-    from shoal.cli.output import print_json
+    from shoal.cli.output import print_result, say
     from shoal.cli.reach import reach
 
+    if results and not batch:
+        raise click.UsageError("--results is for --batch.")
     if batch:
         _run_batch(
             place, batch, results or batch.with_suffix(".results.jsonl"), text, request, as_json
@@ -42,10 +44,9 @@ def submit(
         return await (await client.submit(text, message_id=message_id, **request)).status()
 
     status = reach(place, send)
-    if as_json:
-        print_json(status)
-    else:
-        click.echo(status.id)
+    print_result(status, [status.id], as_json)
+    if not place.is_served():
+        say(f"The team is not being served. `shoal watch {status.id}{place.as_options()}` runs it.")
 
 
 def _run_batch(
@@ -53,15 +54,13 @@ def _run_batch(
 ) -> None:
     from shoal.cli.batch import BatchRun
     from shoal.cli.batch_file import read_batch
-    from shoal.cli.output import print_json
+    from shoal.cli.output import print_result
     from shoal.cli.reach import reach
 
     if request["input"] is not None:
         raise click.UsageError("With --batch, each row gives the input.")
     states = reach(place, BatchRun(read_batch(file), results, text, request).run, runs_jobs=True)
-    if as_json:
-        print_json({"results": results, "states": states})
-    else:
-        click.echo(f"{', '.join(f'{n} {state}' for state, n in states.items())}: {results}")
+    counts = ", ".join(f"{n} {state}" for state, n in states.items())
+    print_result({"results": results, "states": states}, [f"{counts}: {results}"], as_json)
     if set(states) != {"completed"}:
         sys.exit(1)

@@ -65,7 +65,7 @@ def run(
     **request: Any,
 ) -> None:
     """Run one job, with live progress."""
-    from shoal.cli.commands.jobs import finish
+    from shoal.cli.follow import finish
     from shoal.cli.reach import check_runnable, reach
     from shoal.cli.serving import visiting
 
@@ -83,7 +83,9 @@ def run(
 @click.command()
 @options.team
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=8000, show_default=True, help="0 takes any that is free.")
+@click.option(
+    "--port", type=options.PORT, default=8000, show_default=True, help="0 takes any that is free."
+)
 @options.model
 @options.state
 @options.store

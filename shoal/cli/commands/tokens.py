@@ -36,29 +36,25 @@ def create(
     **quota: float | None,
 ) -> None:
     """Create a token, and print it this once."""
-    from shoal.cli.output import print_json
+    from shoal.cli.output import print_result
+    from shoal.cli.reach import ask
 
     wanted = {"name": name, "agents": agents or None, "operator": operator, "lifetime": lifetime}
-    secret = _request(place, "POST", "/api/tokens", wanted | {"quota": quota})
-    if as_json:
-        print_json(secret)
-    else:
-        click.echo(secret["token"])
+    secret = ask(place, "POST", "/api/tokens", wanted | {"quota": quota})
+    print_result(secret, [secret["token"]], as_json)
 
 
 @tokens.command("list")
 @options.place
 def list_tokens(place: Place, as_json: bool) -> None:
     """Show each token's name and rights."""
-    from shoal.cli.output import print_json, visible
+    from shoal.cli.output import print_result
+    from shoal.cli.reach import ask
 
-    found = _request(place, "GET", "/api/tokens")
-    if as_json:
-        return print_json(found)
+    found = ask(place, "GET", "/api/tokens")
     width = max((len(token["name"]) for token in found), default=0)
-    for token in found:
-        click.echo(visible(f"{token['name']:{width}}  {'; '.join(_rights(token))}"))
-    return None
+    lines = (f"{token['name']:{width}}  {'; '.join(_rights(token))}" for token in found)
+    print_result(found, lines, as_json)
 
 
 @tokens.command()
@@ -68,21 +64,11 @@ def revoke(place: Place, name: str, as_json: bool) -> None:
     """Revoke a token. Its jobs go on."""
     from urllib.parse import quote
 
-    from shoal.cli.output import print_json, say
+    from shoal.cli.output import print_result
+    from shoal.cli.reach import ask
 
-    revoked = _request(place, "DELETE", f"/api/tokens/{quote(name, safe='')}")
-    if as_json:
-        print_json(revoked)
-    else:
-        say(f"Revoked {name}.")
-
-
-def _request(place: Place, method: str, path: str, body: object = None) -> Any:
-    import json
-
-    from shoal.cli.reach import reach
-
-    return json.loads(reach(place, lambda client: client.wire.request(method, path, body)))
+    revoked = ask(place, "DELETE", f"/api/tokens/{quote(name, safe='')}")
+    print_result(revoked, [f"Revoked {name}."], as_json)
 
 
 def _rights(token: dict[str, Any]) -> list[str]:

@@ -62,7 +62,7 @@ def audit(
     from pydantic import TypeAdapter
 
     from shoal.actors.spec.queries import CallPage
-    from shoal.cli.output import print_json, visible
+    from shoal.cli.output import print_result
     from shoal.cli.reach import reach
 
     filters = {"job": job, "agent": agent, "name": tool, "kind": None if every_kind else "tool"}
@@ -80,11 +80,7 @@ def audit(
         return calls
 
     calls = reach(place, read)
-    if as_json:
-        print_json(calls)
-        return
-    for call in calls:
-        click.echo(visible(_line(call)))
+    print_result(calls, map(_line, calls), as_json)
 
 
 @click.command()

@@ -10,16 +10,13 @@ from shoal.cli.options import Place
 @options.place
 def ui(place: Place, as_json: bool) -> None:
     """Print a one-time link that signs in to the dashboard."""
-    from shoal.cli.output import print_json
-    from shoal.cli.sign_in import new_link, served_url
-    from shoal.serve.state_folder import StateFolder
+    from shoal.cli.output import print_result
+    from shoal.cli.sign_in import new_link
 
-    state = StateFolder.of(place.team, place.state)
-    if place.url:
-        link = new_link(place.url, state.token_for(place.url))
-    else:
-        link = new_link(served_url(state), state.token())
-    if as_json:
-        print_json({"link": link})
-    else:
-        click.echo(link)
+    state = place.state_folder()
+    if not (url := place.url or ((server := state.server()) and server.url)):
+        raise click.ClickException(
+            "No team is being served here. Start `shoal serve`, or give --url."
+        )
+    link = new_link(url, state.token_for(url))
+    print_result({"link": link}, [link], as_json)
