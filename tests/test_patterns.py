@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from shoal.actors.agent.patterns.standards import within_schema
 from shoal.testing import call
 from tests.harness import outcome, unique
 
@@ -13,6 +16,18 @@ async def test_a_miss_goes_back_with_the_reason_and_other_fields_are_dropped(stu
     assert (await outcome(studio, "Rate it", to="shaped")).output == {"stars": 4}
     assert "is not of type 'object'" in model.requests[1].messages[-1].text
     assert "output.stars <= 5" in model.requests[2].messages[-1].text
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"properties": {}, "additionalProperties": {}}, {"a": 1}),
+        ({"properties": {"a": {}}, "dependentRequired": {"a": ["b"]}}, {"a": 1, "b": 2}),
+        ({"prefixItems": [{"required": ["a"]}], "items": {"properties": {}}}, [{"a": 1}]),
+    ],
+)
+def test_no_field_that_a_schema_provides_for_is_dropped(schema, value):
+    assert within_schema(value, schema) == value
 
 
 async def test_no_model_talks_its_way_past_a_check(studio, model):
@@ -31,6 +46,12 @@ async def test_a_review_loops_until_it_approves(studio, model, small):
     assert (await outcome(studio, "Write", to="reviewed")).output == "second"
     assert "Shorter." in model.requests[1].messages[-1].text
     assert '"work":"second"' in small.requests[1].text
+
+
+async def test_a_reviewer_sees_all_that_the_author_was_told(studio, model, small):
+    model.script, small.script = ["page"], [verdict(True)]
+    assert (await outcome(studio, "Write", to="proofread")).output == ["page"]
+    assert '"needs":{"sum":3},"item":"preface"' in small.requests[0].text
 
 
 async def test_after_three_reviews_a_person_decides(studio, model, small):
@@ -76,7 +97,15 @@ async def test_a_judge_picks_and_competitors_may_only_read(studio, studio_server
 
 
 async def test_a_cache_serves_only_the_same_task(studio, model):
-    model.script, text = ["one", "two", "three"], unique()
-    requests = [{}, {}, {"input": 1}, {"files": {"a.txt": b"a"}}]
+    model.script, text = ["one", "two", "three", "four"], unique()
+    requests = [{}, {}, {"input": 1}, {"files": {"a.txt": b"a"}}, {"read_only": True}]
     outputs = [(await outcome(studio, text, to="cached", **it)).output for it in requests]
-    assert outputs == ["one", "one", "two", "three"]
+    assert outputs == ["one", "one", "two", "three", "four"]
+
+
+async def test_a_task_that_wrote_files_is_not_cached(studio):
+    calls = [["files.write", {"path": "reports/a", "text": "a"}]]
+    for _ in range(2):
+        job = await studio.submit("tools", to="filed", input=calls)
+        await job.result()
+        assert await job.files() == {"reports/a": b"a"}

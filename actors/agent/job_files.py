@@ -1,5 +1,7 @@
 """The job's files: the blackboard that all of its tasks share."""
 
+from pathlib import PurePosixPath
+
 from pydantic import ValidationError
 
 from shoal.actors.agent.run import Run
@@ -35,25 +37,31 @@ async def read(run: Run, path: str) -> tuple[File, int]:
 
 
 def check_writable(run: Run, path: str) -> None:
-    prefixes = [prefix.strip("/") for prefix in run.kit.agent.writes]
-    if not any(not it or path == it or path.startswith(f"{it}/") for it in prefixes):
+    if not any(PurePosixPath(path).is_relative_to(it.lstrip("/")) for it in run.kit.agent.writes):
         message = f"{run.kit.name} may write only under: {', '.join(run.kit.agent.writes)}."
         raise ShoalError(message, Cause.REFUSED)
 
 
-async def write(run: Run, key: str, path: str, content: bytes | None, expected: int) -> int:
-    """Replaces the version that the writer has seen, or deletes it, and gives the new version."""
+async def write(run: Run, key: str, path: str, text: str) -> int:
+    """Replaces the version that the task has seen, and gives the new version."""
     check_writable(run, path)
+    if not (expected := run.seen_files.get(path, 0)):
+        await _check_folders(run, path)
     try:
-        file = None if content is None else File.of(content, written_by=run.idempotency_key(key))
+        file = File(text=text, written_by=run.idempotency_key(key))
     except ValidationError as error:
         raise ShoalError(f"{path}: {error.errors()[0]['msg']}", Cause.INVALID) from None
     try:
-        return await run.kit.link.ask(
-            PutRecord(run.job, path, file and file.model_dump(), expected)
-        )
+        return await run.kit.link.ask(PutRecord(run.job, path, file.model_dump(), expected))
     except ShoalError as error:
         if error.cause is not Cause.REFUSED:
             raise
         message = f"Conflict: {path} has content that you have not seen. Read it, then write again."
         raise ShoalError(message, Cause.REFUSED) from None
+
+
+async def _check_folders(run: Run, path: str) -> None:
+    """A file inside a file could be laid out on no disk, for a command or for the caller."""
+    for folder in PurePosixPath(path).parents[:-1]:
+        if await run.kit.link.ask(GetRecords(run.job, str(folder), values=False)):
+            raise ShoalError(f"{folder} is a file, so it cannot hold {path}.", Cause.INVALID)

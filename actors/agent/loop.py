@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from shoal.actors.agent.builtins import built_in_tools, files
-from shoal.actors.agent.builtins.skills import SkillOffer
+from shoal.actors.agent.builtins import built_in_tools
+from shoal.actors.agent.builtins.files import grep, read
 from shoal.actors.agent.context import Conversation
 from shoal.actors.agent.run import Draft, Kit, Run
+from shoal.actors.agent.skills.tools import SkillOffer
 from shoal.actors.agent.toolbox import FIND, Toolbox
 from shoal.actors.agent.tools import Pictured, Tool, Toolset
 from shoal.actors.spec.chat import Image, Reply, ToolCall, ToolResult, UserMessage
@@ -61,8 +62,8 @@ class _Loop:
             self._talk.add(UserMessage(feedback))
         await self._tell_amendments()
         while self._turn < run.kit.agent.max_turns:
-            if run.parked and files.READ.name not in self._toolset.granted:
-                self._toolset = self._toolset.plus(*files.FOR_PARKED)
+            if run.parked and read.NAME not in self._toolset.granted:
+                self._toolset = self._toolset.plus(read.tool(run.kit), grep.tool(run.kit))
             key, self._turn = f"t{self._turn}", self._turn + 1
             reply = await self._talk.reply(key, self._toolset, run.envelope.output)
             if reply.calls:

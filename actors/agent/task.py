@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, overload
 from pydantic_core import to_jsonable_python
 
 from shoal.actors.agent.builtins import built_in_tools
-from shoal.actors.agent.builtins.asking import ask
-from shoal.actors.agent.builtins.delegation import delegate
+from shoal.actors.agent.builtins.ask import ask
 from shoal.actors.agent.consult import consult
+from shoal.actors.agent.delegation import delegate
 from shoal.actors.agent.journal import Performance
 from shoal.actors.agent.loop import parse_answer
 from shoal.actors.agent.patterns.standards import DRAFTS

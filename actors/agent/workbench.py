@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -10,7 +11,7 @@ from shoal.actors.agent import job_files
 from shoal.actors.agent.journal import Performance
 from shoal.actors.agent.run import Run
 from shoal.actors.agent.sandbox import Command, Result, obstacle, run_command
-from shoal.actors.agent.tools import Arguments, call_tool
+from shoal.actors.agent.tools import Arguments, Tool, call_tool, check_arguments
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.files import MAX_FILE_BYTES, File
 from shoal.actors.spec.queries import GetRecords, PutRecord
@@ -43,40 +44,52 @@ class _Staged(BaseModel):
     changes: dict[str, _Change] = {}
 
 
-async def work(
-    run: Run,
-    key: str,
+def command_tool(
     name: str,
-    arguments: Arguments,
-    prepare: Callable[[Arguments], Awaitable[Errand]],
+    description: str,
+    parameters: dict[str, Json],
+    prepare: Callable[[Run, Arguments], Awaitable[Errand]],
+) -> Tool:
+    """A tool whose every call runs one command."""
+
+    async def use(run: Run, key: str, arguments: Arguments) -> Json:
+        check_arguments(name, parameters, arguments)
+        confined = await asyncio.to_thread(obstacle) is None
+
+        async def perform(performance: Performance) -> Json:
+            given = performance.arguments
+            check_arguments(name, parameters, given)  # a person or a hook may have edited them
+            writer = run.idempotency_key(f"{key}#{digest(given)}")
+            return await _work(run, writer, partial(prepare, run, given), confined)
+
+        return await call_tool(
+            run, key, name, arguments, perform, repeatable=True, unconfined=not confined
+        )
+
+    return Tool(name, description, parameters, use)
+
+
+async def _work(
+    run: Run, writer: str, prepare: Callable[[], Awaitable[Errand]], confined: bool
 ) -> Json:
-    """One journaled call that runs a command."""
     link, scope = run.kit.link, f"{run.job}/staged"
-    confined = await asyncio.to_thread(obstacle) is None
-
-    async def perform(performance: Performance) -> Json:
-        writer = run.idempotency_key(f"{key}#{digest(performance.arguments)}")
-        if earlier := await link.ask(GetRecords(scope, writer)):
-            staged = _Staged.model_validate(earlier[0].value)
-        else:
-            staged = await _attempt(run, writer, await prepare(performance.arguments), confined)
-            if not staged.changes:
-                return staged.value
-            await link.ask(PutRecord(scope, writer, staged.model_dump(mode="json")))
-        taken, saved = await _save(run, writer, staged.changes)
-        if not taken:
-            # The value stays, for a try that never learns that this one ended.
-            await link.ask(PutRecord(scope, writer, _Staged(value=staged.value).model_dump()))
+    if earlier := await link.ask(GetRecords(scope, writer)):
+        staged = _Staged.model_validate(earlier[0].value)
+    else:
+        staged = await _attempt(run, writer, await prepare(), confined)
+        if not staged.changes:
             return staged.value
-        why = f"Conflict: someone else changed {', '.join(taken[:10])} while the command ran."
-        if saved or earlier:
-            raise ShoalError(f"{why} Some of its changes may have been saved.", Cause.REFUSED)
-        await link.ask(PutRecord(scope, writer, None))  # so that a retry runs it afresh
-        raise _unsaved(why, staged.printed)
-
-    return await call_tool(
-        run, key, name, arguments, perform, repeatable=True, unconfined=not confined
-    )
+        await link.ask(PutRecord(scope, writer, staged.model_dump(mode="json")))
+    taken, saved = await _save(run, writer, staged.changes)
+    if not taken:
+        # The value stays, for a try that never learns that this one ended.
+        await link.ask(PutRecord(scope, writer, _Staged(value=staged.value).model_dump()))
+        return staged.value
+    why = f"Conflict: someone else changed {', '.join(taken[:10])} while the command ran."
+    if saved or earlier:
+        raise ShoalError(f"{why} Some of its changes may have been saved.", Cause.REFUSED)
+    await link.ask(PutRecord(scope, writer, None))  # so that a retry runs it afresh
+    raise _unsaved(why, staged.printed)
 
 
 async def _attempt(run: Run, writer: str, errand: Errand, confined: bool) -> _Staged:

@@ -9,6 +9,9 @@ from shoal.actors.spec.base import Name, Seconds, Section
 from shoal.actors.spec.templates import references
 from shoal.actors.spec.values import Json
 
+_SCHEDULED = {"agent", "task", "needs", "each", "if_", "on_failure"}
+"""The keys of a step that the supervisor acts on. Any other is a pattern's."""
+
 
 class Review(Section):
     by: str | None = None
@@ -55,7 +58,7 @@ class Step(Section):
 
     @cached_property
     def has_patterns(self) -> bool:
-        return bool(self.output or self.check or self.review or self.compete or self.cache)
+        return any(getattr(self, key) for key in Step.model_fields.keys() - _SCHEDULED)
 
     @cached_property
     def quoted_needs(self) -> set[str]:

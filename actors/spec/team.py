@@ -23,10 +23,12 @@ PLAN = "shoal.plan"
 """Stands for the workflow of a task that brings its own plan."""
 UNDESCRIBED = "A remote agent."
 """For a `url:` agent that leaves its description to its card."""
-BUILT_IN_TOOLS = (
-    *("ask", "todo", "execute", "notes.read", "notes.write"),
-    *("files.list", "files.read", "files.grep", "files.write", "files.edit"),
+_BUILT_INS = Path(__file__).parents[1] / "agent" / "builtins"
+BUILT_IN_TOOLS = sorted(
+    ".".join(module.relative_to(_BUILT_INS).with_suffix("").parts)
+    for module in _BUILT_INS.rglob("[a-z]*.py")
 )
+"""Each is named by its module's path, so that a team is checked without importing any."""
 
 
 class Quota(Section):

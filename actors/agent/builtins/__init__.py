@@ -1,19 +1,19 @@
-"""Tools that ship with Shoal. Each module here has a `tools(kit)` with those that it offers."""
+"""Tools that ship with Shoal. A module's path is the name that grants its `tool(kit)`."""
 
-import pkgutil
 from importlib import import_module
 
+from shoal.actors.agent import delegation
 from shoal.actors.agent.run import Kit
+from shoal.actors.agent.skills import tools as skills
 from shoal.actors.agent.tools import Tool, matches
 from shoal.actors.spec.team import BUILT_IN_TOOLS
 
 
 def built_in_tools(kit: Kit) -> list[Tool]:
-    """Some are granted by name in `tools`; others follow from `skills` or `delegates`."""
-    modules = (import_module(f"{__name__}.{it.name}") for it in pkgutil.iter_modules(__path__))
+    """Those that `tools` grants, and those that follow from `delegates` and `skills`."""
+    granted = (name for name in BUILT_IN_TOOLS if matches(name, kit.agent.tools))
     return [
-        tool
-        for module in modules
-        for tool in module.tools(kit)
-        if tool.name not in BUILT_IN_TOOLS or matches(tool.name, kit.agent.tools)
+        *(import_module(f"{__name__}.{name}").tool(kit) for name in granted),
+        *delegation.tools(kit),
+        *skills.tools(kit),
     ]

@@ -1,12 +1,9 @@
 """A shell command in the job's files."""
 
-from collections.abc import Iterator
-
 from shoal.actors.agent.run import Kit, Run
 from shoal.actors.agent.sandbox import Command, Limits
-from shoal.actors.agent.tools import Arguments, Tool, check_arguments
-from shoal.actors.agent.workbench import Errand, summary, work
-from shoal.actors.spec.values import Json
+from shoal.actors.agent.tools import Arguments, Tool
+from shoal.actors.agent.workbench import Errand, command_tool, summary
 
 MAX_SECONDS = 600
 PARAMETERS = {
@@ -23,16 +20,10 @@ DESCRIPTION = (
 )
 
 
-async def _prepare(arguments: Arguments) -> Errand:
-    check_arguments("execute", PARAMETERS, arguments)  # a person or a hook may have edited them
+async def _prepare(run: Run, arguments: Arguments) -> Errand:
     limits = Limits(seconds=arguments.get("seconds", Limits.seconds))
     return Errand(Command(arguments["command"], limits=limits), summary)
 
 
-async def _use(run: Run, key: str, arguments: Arguments) -> Json:
-    check_arguments("execute", PARAMETERS, arguments)
-    return await work(run, key, "execute", arguments, _prepare)
-
-
-def tools(kit: Kit) -> Iterator[Tool]:
-    yield Tool("execute", DESCRIPTION, PARAMETERS, _use)
+def tool(kit: Kit) -> Tool:
+    return command_tool("execute", DESCRIPTION, PARAMETERS, _prepare)

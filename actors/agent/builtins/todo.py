@@ -1,7 +1,5 @@
 """A to-do list, which stays in the prompt when older turns are summarised."""
 
-from collections.abc import Iterator
-
 from shoal.actors.agent.run import Kit, Run
 from shoal.actors.agent.tools import Arguments, Tool, built_in
 
@@ -13,8 +11,8 @@ async def _write(run: Run, key: str, arguments: Arguments) -> str:
     return "\n".join(["To-do list:", *done, *(f"[ ] {item}" for item in arguments["open"])])
 
 
-def tools(kit: Kit) -> Iterator[Tool]:
+def tool(kit: Kit) -> Tool:
     description = "Replace your to-do list."
-    yield built_in(
+    return built_in(
         "todo", description, _write, {"open": LINES}, {"done": LINES}, read_only=True, kept_by=""
     )

@@ -3,7 +3,7 @@
 import itertools
 from contextlib import suppress
 
-from shoal.actors.agent.builtins.asking import ask
+from shoal.actors.agent.builtins.ask import ask
 from shoal.actors.agent.lead.planner import Planner
 from shoal.actors.agent.lead.project import Project
 from shoal.actors.agent.lead.roster import Roster

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pydantic_core import from_json
 
-from shoal.actors.agent.builtins.asking import ask
+from shoal.actors.agent.builtins.ask import ask
 from shoal.actors.agent.mcp.types import InputRequest, InputResponse
 from shoal.actors.agent.run import Run
 from shoal.actors.spec.failure import Cause, ShoalError

@@ -6,6 +6,8 @@ from shoal.actors.agent.run import Draft, Run
 from shoal.actors.spec.queries import GetRecords, PutRecord
 from shoal.actors.spec.values import Json, digest, plain
 
+LAYER = 40
+
 
 def wrap(run: Run, draft: Draft) -> Draft:
     envelope, link = run.envelope, run.kit.link
@@ -19,7 +21,7 @@ def wrap(run: Run, draft: Draft) -> Draft:
             (it.key, it.value["text"], it.value["base64"])
             for it in await link.ask(GetRecords(run.job))
         ]
-        return digest([run.kit.team.version, plain(step), given, files])
+        return digest([run.kit.team.version, plain(step), envelope.read_only, given, files])
 
     async def look() -> Json:
         name = await key()
@@ -32,7 +34,8 @@ def wrap(run: Run, draft: Draft) -> Draft:
             run.confidence = found["hits"][0]["confidence"]
             return found["hits"][0]["output"]
         output = await draft(feedback)
-        if not envelope.amendments:
+        # Once a file or a requirement has changed, the output no longer follows from the old key.
+        if await key() == found["key"]:
             entry = {"output": output, "confidence": run.confidence, "at": time.time()}
             await link.ask(PutRecord(scope, found["key"], entry))
         return output

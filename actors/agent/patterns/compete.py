@@ -4,12 +4,14 @@ import asyncio
 import itertools
 from collections import Counter
 
+from shoal.actors.agent.patterns.review import assignment
 from shoal.actors.agent.run import Draft, Run
 from shoal.actors.spec.failure import ShoalError
 from shoal.actors.spec.plan import Compete
 from shoal.actors.spec.values import Json, digest
 from shoal.actors.spec.work import Call
 
+LAYER = 10
 CONFIDENCE = {"type": "number", "minimum": 0, "maximum": 1}
 
 
@@ -38,7 +40,10 @@ def wrap(run: Run, draft: Draft) -> Draft:
 async def _answers(run: Run, key: str, compete: Compete, feedback: str | None) -> list[Json]:
     envelope, schema = run.envelope, run.envelope.output
     if compete.pick == "confidence" and not compete.judge:
-        schema = _object(answer=schema or {}, confidence=CONFIDENCE)
+        answer = dict(schema or {})
+        # A $ref starts from the root, so what it names must stay there.
+        named = {key: answer.pop(key) for key in ("$defs", "definitions") if key in answer}
+        schema = _object(answer=answer, confidence=CONFIDENCE) | named
     text = "\n\n".join(filter(None, [envelope.text, feedback]))
     order = {"text": text, "input": envelope.input, "output": schema, "rival": True}
     rivals = enumerate([run.kit.name, *compete.against])
@@ -54,7 +59,7 @@ async def _judged(run: Run, key: str, judge: str, answers: list[Json]) -> tuple[
     best = {"type": "integer", "minimum": 1, "maximum": len(answers)}
     order = {
         "text": "Pick the number of the best answer to the task, and say how sure you are.",
-        "input": {"task": run.envelope.text, "input": run.envelope.input, "answers": numbered},
+        "input": assignment(run.envelope) | {"answers": numbered},
         "output": _object(best=best, confidence=CONFIDENCE),
     }
     verdict = await run.journal.call(Call(f"{key}#judge", "agent", judge), order)

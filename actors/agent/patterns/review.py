@@ -2,11 +2,12 @@
 
 import itertools
 
-from shoal.actors.agent.builtins.asking import ask
+from shoal.actors.agent.builtins.ask import ask
 from shoal.actors.agent.run import Draft, Run
 from shoal.actors.spec.values import Json, as_text
-from shoal.actors.spec.work import Call
+from shoal.actors.spec.work import Call, Envelope
 
+LAYER = 30
 VERDICT = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "feedback": {"type": "string"}},
@@ -36,12 +37,24 @@ def wrap(run: Run, draft: Draft) -> Draft:
     return reviewed
 
 
+def assignment(envelope: Envelope) -> dict[str, Json]:
+    """All that the author was told, for one who must judge its work."""
+    quoted = envelope.step.quoted_needs if envelope.step else ()
+    needs = {name: it for name, it in envelope.needs.items() if name not in quoted}
+    told: dict[str, Json] = {"task": envelope.text, "input": envelope.input}
+    if needs:
+        told["needs"] = needs
+    if envelope.item is not None:
+        told["item"] = envelope.item
+    return told
+
+
 async def _review(run: Run, reviewer: str, round: int, output: Json) -> Json:
     text = (
         "Review the work in the input against its task. Approve it if it is right and complete;"
         " otherwise say what must change."
     )
-    given = {"task": run.envelope.text, "input": run.envelope.input, "work": output}
+    given = assignment(run.envelope) | {"work": output}
     order = {"text": text, "input": given, "output": VERDICT}
     return await run.journal.call(Call(f"review#{round}", "agent", reviewer), order)
 

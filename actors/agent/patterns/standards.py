@@ -7,7 +7,12 @@ from shoal.actors.spec.schemas import schema_errors
 from shoal.actors.spec.templates import evaluate
 from shoal.actors.spec.values import Json, plain
 
+LAYER = 20
 DRAFTS = 3
+_NAMES_MORE = {
+    *("patternProperties", "unevaluatedProperties", "dependentSchemas", "dependentRequired"),
+    *("allOf", "anyOf", "oneOf", "$ref", "if"),
+}
 
 
 def wrap(run: Run, draft: Draft) -> Draft:
@@ -27,22 +32,19 @@ def wrap(run: Run, draft: Draft) -> Draft:
 
 def within_schema(value: Json, schema: Json) -> Json:
     """Without the fields that the schema does not name."""
-    if not isinstance(schema, dict):
+    if not isinstance(schema, dict) or "prefixItems" in schema:
         return value
     if isinstance(value, list):
         return [within_schema(item, schema.get("items")) for item in value]
     if not isinstance(value, dict) or "properties" not in schema:
         return value
     named = schema["properties"]
-    if schema.get("additionalProperties") or schema.keys() & _NAMES_MORE:
+    if schema.get("additionalProperties", False) is not False or schema.keys() & _NAMES_MORE:
         return {key: within_schema(item, named.get(key)) for key, item in value.items()}
     wanted = {*named, *schema.get("required", ())}
     return {
         key: within_schema(item, named.get(key)) for key, item in value.items() if key in wanted
     }
-
-
-_NAMES_MORE = {"patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
 
 
 async def _miss(run: Run, output: Json) -> str | None:

@@ -50,7 +50,10 @@ workflows:
   surest:
     description: Bets.
     steps:
-      only: {agent: writer, compete: {against: [deep], pick: confidence}}
+      only:
+        agent: writer
+        output: {$ref: "#/$defs/word", $defs: {word: {type: string}}}
+        compete: {against: [deep], pick: confidence}
   judged:
     description: Judges.
     steps:
@@ -59,3 +62,12 @@ workflows:
     description: Caches.
     steps:
       only: {agent: writer, cache: 1h}
+  filed:
+    description: Files.
+    steps:
+      only: {agent: clerk, cache: 1h}
+  proofread:
+    description: Proofreads.
+    steps:
+      sum: {agent: clerk, task: add 1 2}
+      pages: {agent: writer, needs: [sum], each: [preface], review: deep}

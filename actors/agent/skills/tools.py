@@ -12,7 +12,7 @@ from shoal.actors.agent.skills.library import Library, about
 from shoal.actors.agent.skills.scripts import errand_for, has_scripts
 from shoal.actors.agent.skills.search import search
 from shoal.actors.agent.tools import Arguments, Tool, built_in, call_tool, check_arguments, matches
-from shoal.actors.agent.workbench import Errand, work
+from shoal.actors.agent.workbench import Errand, command_tool
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.link import Link
 from shoal.actors.spec.skills import (
@@ -145,18 +145,11 @@ async def _read(run: Run, key: str, arguments: Arguments) -> str:
         return bundle.read(path)
 
 
-async def _run_script(run: Run, key: str, arguments: Arguments) -> Json:
-    async def prepare(given: Arguments) -> Errand:
-        check_arguments(
-            RUN_SCRIPT, RUN.parameters, given
-        )  # a person or a hook may have edited them
-        name, bundle = await _open(run, given["name"])
-        with about(name):
-            script = given["script"].removeprefix("./")
-            return await errand_for(bundle, script, given.get("input"), given.get("args", ()))
-
-    check_arguments(RUN_SCRIPT, RUN.parameters, arguments)
-    return await work(run, key, RUN_SCRIPT, arguments, prepare)
+async def _script(run: Run, arguments: Arguments) -> Errand:
+    name, bundle = await _open(run, arguments["name"])
+    with about(name):
+        script = arguments["script"].removeprefix("./")
+        return await errand_for(bundle, script, arguments.get("input"), arguments.get("args", ()))
 
 
 async def _propose(run: Run, key: str, arguments: Arguments) -> str:
@@ -186,7 +179,7 @@ READ = built_in(
     {"name": "string", "path": "string"},
     read_only=True,
 )
-RUN = Tool(
+RUN = command_tool(
     RUN_SCRIPT,
     "Run a loaded skill's script in the job's files, with its JSON `input`, or else with `args`.",
     {
@@ -199,7 +192,7 @@ RUN = Tool(
         },
         "required": ["name", "script"],
     },
-    _run_script,
+    _script,
 )
 
 

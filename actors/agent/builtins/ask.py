@@ -1,7 +1,5 @@
 """Asking the job's caller."""
 
-from collections.abc import Iterator
-
 from shoal.actors.agent.run import Kit, Run
 from shoal.actors.agent.tools import Arguments, Tool, check_arguments
 from shoal.actors.spec.values import Json
@@ -18,9 +16,9 @@ async def ask(run: Run, key: str, question: str, detail: Json = None) -> Json:
     return await run.journal.call(Call(key, "ask", "person"), {"text": question, "detail": detail})
 
 
-def tools(kit: Kit) -> Iterator[Tool]:
+def tool(kit: Kit) -> Tool:
     async def use(run: Run, key: str, arguments: Arguments) -> Json:
         check_arguments("ask", PARAMETERS, arguments)
         return await ask(run, key, arguments["question"])
 
-    yield Tool("ask", "Ask the person for something that only they know.", PARAMETERS, use, True)
+    return Tool("ask", "Ask the person for something that only they know.", PARAMETERS, use, True)
