@@ -65,6 +65,8 @@ def software_team(fix, tests=TESTS):
         if text.startswith("Review"):
             fault = next((it for it in ("the mean", "TODO") if it in text), None)
             return json.dumps({"approved": not fault, "feedback": f"Drop {fault}."})
+        if "You write requirements" in request.system:
+            return text.rpartition("Result of interview:")[2]
         if text.startswith("Request"):
             moves = [
                 call("load_skill", name="requirement-analysis"),
@@ -88,7 +90,7 @@ def software_team(fix, tests=TESTS):
 
 
 async def build(example):
-    """Answers the analyst on a terminal, and gives the report."""
+    """Answers the interviewer on a terminal, and gives the report."""
     main, terminal = os.openpty()
     os.set_blocking(main, False)
     screen = bytearray()
@@ -155,14 +157,13 @@ async def test_software_that_three_fixes_leave_unproven_is_not_released(tmp_path
 @pytest.mark.full  # Node
 def test_research_reads_what_it_planned_and_cites_it(tmp_path, model):
     chosen = ["march-delays.md", "repair-quote.md"]
-    plans = [["invented.md"], chosen[:1] * 2, chosen]
+    plans = [["invented.md"], chosen * 2]
     reading = []
 
     async def script(request):
         if "You plan" in request.system:
-            readings = [{"document": it, "question": "How much?"} for it in plans[request.turn]]
-            return json.dumps({"readings": readings})
-        if "from the document" in request.system:
+            return json.dumps({"read": plans[request.turn]})
+        if "Copy the document" in request.system:
             reading.append(request)
             await until(lambda: len(reading) == 2)  # so the readers must overlap
             return re.search(r"\d[\d,]+ \w+", request.text)[0]
@@ -191,7 +192,7 @@ def support_desks(request):
     if "teapot" in request.text:  # it breaks each rule once
         desk, order = [("refunds", "A999"), ("refunds", None), ("help", None)][request.turn]
     elif "Where" in request.text:
-        desk = ["post", "shipping"][request.turn]
+        desk = ["post", "tracking"][request.turn]
     else:
         desk = "refunds" if order else "help"
     return json.dumps({"desk": desk, "order": order})
@@ -216,7 +217,7 @@ def test_triage_answers_each_ticket_at_its_desk_and_pays_only_what_is_approved(t
     rows = [json.loads(it)["output"] for it in example.read("tickets.results.jsonl").splitlines()]
     assert [(it["ticket"], it["desk"], it["order"]) for it in rows] == [
         ("1", "refunds", "A101"),
-        ("2", "shipping", "A102"),
+        ("2", "tracking", "A102"),
         ("3", "help", None),
         ("4", "refunds", "A103"),
         ("5", "help", None),

@@ -2,8 +2,8 @@
 
 import shoal
 
-READING = "Answer from the document alone, in at most two sentences. Keep its figures exact."
-EDITING = "Answer the question from the notes alone, in a few sentences. Give each its source."
+READING = "Copy the document's facts that bear on the question, in at most two sentences."
+EDITING = "Answer every part of the question from the notes alone. Give each sentence its source."
 
 
 async def list_documents(task: shoal.Task) -> list[str]:
@@ -13,10 +13,9 @@ async def list_documents(task: shoal.Task) -> list[str]:
 
 
 async def take_notes(task: shoal.Task) -> None:
-    name, question = task.item["document"], task.item["question"]
-    document = await task.tool("library.read_text_file", path=name)
-    notes = await task.model(f"{document['content']}\n\nQuestion: {question}", system=READING)
-    await task.tool("files.write", path=f"notes/{name}", text=notes)
+    document = await task.tool("library.read_text_file", path=task.item)
+    notes = await task.model(f"{document['content']}\n\nQuestion: {task.text}", system=READING)
+    await task.tool("files.write", path=f"notes/{task.item}", text=notes)
 
 
 async def write_answer(task: shoal.Task) -> str:

@@ -17,10 +17,8 @@ agents:
     run: desk:list_documents
     tools: [library.list_directory]
   planner:
-    description: Chooses the documents to read, and what to look for in each.
-    instructions: |
-      You plan research. Choose each document that may help with the question, and no other.
-      For each, write a short question for its reader.
+    description: Chooses the documents to read.
+    instructions: You plan research. List every document that may help with any part of the question.
   reader:
     description: Reads one document, and puts its notes on the blackboard.
     run: desk:take_notes
@@ -42,24 +40,16 @@ workflows:
         needs: [documents]
         output:
           type: object
-          required: [readings]
           properties:
-            readings:
-              type: array
-              minItems: 1
-              items:
-                type: object
-                required: [document, question]
-                properties: {document: {type: string}, question: {type: string}}
-        # A plan that names a missing document, or one twice, goes back to the planner.
-        check:
-          - output.readings | rejectattr('document', 'in', needs.documents) | list == []
-          - output.readings | unique(attribute='document') | list == output.readings
+            read: {type: array, items: {type: string}, minItems: 1}
+          required: [read]
+        # A plan that names a missing document goes back to the planner.
+        check: ["output.read | reject('in', needs.documents) | list == []"]
       # The plan decides how wide this fans out.
       notes:
         agent: reader
         needs: [plan]
-        each: needs.plan.readings
+        each: needs.plan.read | unique | list
       answer:
         agent: editor
         needs: [notes]

@@ -6,19 +6,21 @@ models:
   default: local
 
 agents:
-  analyst:
-    description: Finds out what is wanted, and writes the requirements.
-    instructions: You write requirements for a Python function. Be brief, and write no code.
+  interviewer:
+    description: Asks the caller what a request leaves open.
+    instructions: You find out what is wanted of a Python function. Be brief, and write no code.
     tools: [ask]
     skills: [requirement-analysis]
+  analyst:
+    description: Writes the requirements, and confirms that others have understood them.
+    instructions: You write requirements for a Python function. Be brief, and write no code.
+  # With a larger model, add `skills: [code-review, test-design]` to these two.
   coder:
     description: Writes and fixes solution.py, and reviews tests.
     instructions: You are a Python programmer. Be brief, and use only the standard library.
-    skills: [code-review]
   tester:
     description: Writes test_solution.py, and reviews code.
     instructions: You are a Python tester. Be brief, and test only what is required.
-    skills: [test-design, code-review]
   runner:
     description: Runs the tests in the sandbox, and has the coder fix what fails.
     run: runner:test_and_fix
@@ -33,43 +35,37 @@ workflows:
   build:
     description: Clarifies a request, then writes, reviews and tests the code.
     steps:
-      requirements:
-        agent: analyst
+      interview:
+        agent: interviewer
         task: |
           Request: {{ text }}
           Call ask with a question about an input that the request leaves unclear.
-          Then give the function's signature and at most four requirements.
+          Then tell me the answer in plain words.
+      requirements:
+        agent: analyst
+        needs: [interview]
+        task: |
+          Request: {{ text }}
+          Give the function's signature and at most four short requirements.
 
-      # The two branches run in parallel. The analyst confirms that each has understood.
-      code_plan:
+      # The two branches run in parallel. First the analyst confirms that each has understood.
+      code_plan: &restate
         agent: coder
         needs: [requirements]
-        task: &restate |
-          {{ needs.requirements }}
-
-          Say in two sentences what this function must do. Write no code.
+        task: Say in two sentences what the required function must do. Write no code.
         review: analyst
-      test_plan:
-        agent: tester
-        needs: [requirements]
-        task: *restate
-        review: analyst
+      test_plan: {<<: *restate, agent: tester}
 
-      # Each reviews the other's work. A reviewer sees the task, so the task quotes the requirements.
+      # Then each reviews the other's work.
       code:
         agent: coder
         needs: [requirements, code_plan]
-        task: |
-          {{ needs.requirements }}
-
-          Write solution.py. Answer with one Python code block.
+        task: Write solution.py with the required function. Answer with one Python code block.
         review: tester
       tests:
         agent: tester
         needs: [requirements, test_plan]
         task: |
-          {{ needs.requirements }}
-
           Write test_solution.py: four short unittest tests that import the function from solution.
           Answer with one Python code block.
         check: ["'from solution import' in output"]
@@ -81,5 +77,7 @@ workflows:
       report:
         agent: releaser
         needs: [test_run]
-        task: Write a three-line release report on this test run. Start with "go" or "no-go".
+        task: |
+          Write a release report on this test run, in three lines of plain words.
+          Start with "go" if the tests passed, and with "no-go" if not.
         check: ["needs.test_run.passed or 'no-go' in output | lower"]

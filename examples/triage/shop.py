@@ -35,6 +35,10 @@ def look_up(order: str) -> tuple[int, str]:
     return ORDERS[order]
 
 
+def is_prose(reply: str) -> str | None:
+    return "write the customer a plain sentence, and no JSON" if "{" in reply else None
+
+
 def record(task: shoal.Task) -> dict[str, str]:
     label = task.needs["label"]
     return {"ticket": task.input["ticket"], **label, "reply": task.needs[label["desk"]]}

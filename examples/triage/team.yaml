@@ -9,15 +9,16 @@ agents:
   classifier:
     description: Labels a ticket.
     instructions: |
-      Label the ticket.
-      desk: "refunds" if it asks for money back, "shipping" if it asks where an order is, else "help".
-      order: the order number in the ticket, or null if it has none.
+      Label the ticket with its order number (null if it has none) and its desk:
+      - refunds: the customer wants money back.
+      - tracking: the customer asks where an order is.
+      - help: any other question.
   refunds:
     description: Refunds orders.
-    instructions: Call refund, then tell the customer the result in one sentence.
+    instructions: Call refund once. Then tell the customer in plain words whether it was paid.
     tools: ["shop:refund"]
     approve: ["shop:refund"]   # a person confirms each call
-  shipping:
+  tracking:
     description: Says where an order is.
     instructions: Call track, then tell the customer the result in one sentence.
     tools: ["shop:track"]
@@ -41,17 +42,21 @@ workflows:
         output:
           type: object
           properties:
-            desk: {enum: [refunds, shipping, help]}
             order: {type: [string, "null"], pattern: "^A[0-9]{3}$"}
-          required: [desk, order]
+            desk: {enum: [refunds, tracking, help]}
+          required: [order, desk]
         # A label that breaks a rule goes back to the classifier.
         check:
           - output.order is none or output.order in text
           - output.order is not none or output.desk == 'help'
 
       # One of these runs, and the others yield null.
-      refunds: {agent: refunds, needs: [label], if: "needs.label.desk == 'refunds'"}
-      shipping: {agent: shipping, needs: [label], if: "needs.label.desk == 'shipping'"}
+      refunds:
+        agent: refunds
+        needs: [label]
+        if: needs.label.desk == 'refunds'
+        check: ["shop:is_prose"]
+      tracking: {agent: tracking, needs: [label], if: "needs.label.desk == 'tracking'"}
       help: {agent: help, needs: [label], if: "needs.label.desk == 'help'"}
 
-      record: {agent: clerk, needs: [label, refunds, shipping, help]}
+      record: {agent: clerk, needs: [label, refunds, tracking, help]}
