@@ -155,6 +155,16 @@ async def test_a_submitted_workflow_is_watched_to_its_end_and_forked(page, shop)
 
 
 @full
+async def test_the_form_shows_the_chosen_agents_input_schema(page):
+    await page.goto("#/submit")
+    given = page.get_by_label("Input, as JSON")
+    await page.get_by_role("combobox").select_option("blocking")
+    await expect(given).to_have_accessible_description(re.compile(r'"required": \[ "gate" \]'))
+    await page.get_by_role("combobox").select_option("script")
+    await expect(given).to_have_accessible_description("")
+
+
+@full
 async def test_questions_are_answered_in_the_inbox_and_on_the_job(page, team):
     job = await team.submit("interview", to="script")
     card = await inbox_card(page, job)

@@ -15,6 +15,7 @@ from shoal.actors.agent.remote.records import ERRANDS
 from shoal.actors.spec.base import Name, Seconds, Section
 from shoal.actors.spec.peers import REGISTRY, AgentUrl
 from shoal.actors.spec.queries import AgentLoad, GetLoad, GetRecords
+from shoal.actors.spec.values import Json
 from shoal.serve.dependencies import Anyone, Operator, Via
 from shoal.serve.gateway import Gateway
 
@@ -38,6 +39,8 @@ class Listing(Section):
     description: str
     version: str
     tags: list[str]
+    input: Json = None
+    """The JSON Schema of its input, if it has one."""
     healthy: bool
     problem: str | None = None
     """Like the three below, it is shown only to operators."""
@@ -89,7 +92,8 @@ async def list_agents(
         directory.entries(), gateway.ask(GetLoad()), gateway.ask(GetRecords(ERRANDS))
     )
     entries = {
-        name: Entry(name, it.description, team.version) for name, it in team.offerings.items()
+        name: Entry(name, it.description, team.version, input=it.input)
+        for name, it in team.offerings.items()
     }
     entries |= {entry.name: entry for entry in outside}
     sent = Counter(record.value["to"] for record in errands)
@@ -141,6 +145,7 @@ def _listing(entry: Entry, kind: Kind, load: AgentLoad | None, sent: int) -> Lis
         description=entry.description,
         version=entry.version,
         tags=entry.tags,
+        input=entry.input,
         healthy=problem is None,
         problem=problem,
         running=load.running if load else None if kind == "workflow" else sent,

@@ -4,7 +4,7 @@ import { get, post } from "../api.js";
 import { h, show } from "../dom.js";
 import { parseTyped } from "../json.js";
 import { repeat } from "../live.js";
-import { attempt, field, jobLink } from "../widgets.js";
+import { attempt, field, jobLink, value } from "../widgets.js";
 
 export function submitPage(root, { signal }) {
   // One id for the form, so that sending it again after a lost reply makes no second job.
@@ -14,12 +14,20 @@ export function submitPage(root, { signal }) {
     location.hash = jobLink((await post("jobs", { ...submission, message_id: messageId })).id);
   };
   const to = h("select", { name: "to" }, h("option", { value: "" }, "The team decides"));
+  const schema = h("div", { id: "schema" });
+  const input = h("textarea", {
+    name: "input",
+    rows: 4,
+    class: "code",
+    "aria-describedby": "schema",
+  });
   const form = h(
     "form",
     { class: "card", onsubmit: attempt(send) },
     field("To", to),
     field("Request", h("textarea", { name: "text", rows: 5 })),
-    field("Input, as JSON", h("textarea", { name: "input", rows: 4, class: "code" })),
+    field("Input, as JSON", input),
+    schema,
     field("Files", h("input", { name: "files", type: "file", multiple: true })),
     h(
       "div",
@@ -46,6 +54,8 @@ export function submitPage(root, { signal }) {
     const offered = await get("registry", {}, turn);
     const option = (it) => h("option", { value: it.name }, `${it.name}: ${it.description}`);
     to.replaceChildren(to.firstChild, ...offered.map(option));
+    to.onchange = () =>
+      show(schema, value("Input schema", offered.find((it) => it.name === to.value)?.input));
     return "done";
   });
 }
