@@ -1,6 +1,7 @@
 """How the actors of one team find each other on Ray."""
 
 import contextlib
+import gc
 import os
 import pickle
 import socket
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 BEAT_S = 0.5
+GC_THRESHOLD = 50_000
+"""Allocations between collections. Live work is many small objects, and few are garbage."""
 MAX_OPEN_CALLS = 100_000
 ON_HEAD = {"node:__internal_head__": 0.001}
 """The one node that no autoscaler removes, so it keeps whatever is kept in files."""
@@ -71,6 +74,7 @@ class RaySite:
         return namespace_of(self.team.name)
 
     def enter(self, role: str) -> None:
+        gc.set_threshold(GC_THRESHOLD)
         os.environ.update(self.environment)
         if self.files:
             self._move_in(self.files)

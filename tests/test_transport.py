@@ -1,7 +1,9 @@
 """What travels together, and what travels once: followers' events, and large values."""
 
 import asyncio
+import gc
 import pickle
+import weakref
 from contextlib import aclosing
 
 import pytest
@@ -70,3 +72,22 @@ def test_a_large_value_is_not_sent_with_each_task(tmp_path, restarts):
         if restarts:
             desk.load()
         assert desk.ask(mail[0].envelope.input) == large
+
+
+def test_a_finished_job_leaves_memory_without_a_collection(tmp_path):
+    class Large(dict):
+        """Unlike a plain dict, it can be watched by a weak reference."""
+
+    submit = submission("large")
+    submit.request.order.input = Large(rows="x" * 100_000)
+    watched = weakref.ref(submit.request.order.input)
+    gc.disable()
+    try:
+        with Desk(str(tmp_path / "shoal.db")) as desk:
+            desk.ask(submit)
+            del submit
+            assert watched()
+            desk.finish("large")
+            assert watched() is None
+    finally:
+        gc.enable()

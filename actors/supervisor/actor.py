@@ -18,8 +18,6 @@ from shoal.actors.supervisor.demand import replicas_wanted, soon_needed, still_n
 from shoal.actors.supervisor.store import claim_store
 from shoal.actors.supervisor.switchboard import TICK_S, Switchboard
 
-GC_THRESHOLD = 50_000
-"""Allocations between collections. Live jobs are many small objects, and few are garbage."""
 PROBE_AFTER_S = 1.0
 """A peer that is silent this long may be dead, and Ray knows sooner than its lease runs out."""
 DEMAND_EVERY_S = 0.1
@@ -58,7 +56,6 @@ class SupervisorActor:
             for worker in workers if tenure == site.release and not restarted else ():
                 self._board.lose(worker, died=False)  # they belonged to an earlier cluster
         gc.freeze()
-        gc.set_threshold(GC_THRESHOLD)
         self._clock = asyncio.create_task(self._keep_time())
 
     async def exchange(self, parcel: bytes) -> bytes:

@@ -154,6 +154,13 @@ class Job:
             job.apply(event)
         return job
 
+    def dismantle(self) -> None:
+        """Frees a finished job now. Its cycles would keep large values until a rare collection."""
+        for task in self.tasks:
+            task.children.clear()
+        self.tasks.clear()
+        del self.root
+
     def apply(self, event: ev.Event) -> None:
         if event.kind == "created":
             self._create(event)

@@ -64,6 +64,9 @@ class Supervisor:
                 mail[peer].append(q.Tell(id, version, conflict if version is None else None))
         self.telemetry.see(decisions.events)
         self._announce(decisions, mail)
+        for job in decisions.events:
+            if job.state.finished:
+                job.dismantle()
         for peer, message, refusal in afterwards:
             if isinstance(message, q.Ask):
                 mail[peer].append(self._tell(message, refusal))
