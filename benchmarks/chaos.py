@@ -1,23 +1,17 @@
-"""Random SIGKILLs during jobs that each take three model turns, a read and a payment.
+"""Random SIGKILLs during jobs that each take three model turns, a read and a payment."""
 
-python -m benchmarks.chaos --kills 100 --jobs 1000
-"""
-
-import argparse
 import asyncio
 import contextlib
-import json
 import shutil
 import signal
-import statistics
-import sys
-import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from benchmarks.measure import SHOAL, Row, verify
+from benchmarks.stage import Stage
 from shoal import ShoalError
 from shoal.actors.spec.events import Event
 from shoal.actors.spec.work import JobStatus
@@ -25,11 +19,12 @@ from shoal.client import Client, Job
 from shoal.testing import Call, Request, ScriptedModel, call
 from tests.harness import Served, send
 
+ROWS: list[Row] = []
 TEAM = Path(__file__).parent / "chaos_team"
 TITLES = {
-    "replica": ":clerk ",
+    "replica": ":clerk[ .]",
     "supervisor": "ray::SupervisorActor",
-    "ingress": ":shoal.ingress ",
+    "ingress": ":shoal.ingress[ .]",
     "mcp host": "ray::ServerHost",
 }
 WEIGHTS = {"replica": 5, "supervisor": 2, "ingress": 1.5, "mcp host": 1.5}
@@ -148,8 +143,8 @@ def resumptions(kills: list[Kill], logs: list[list[Event]]) -> dict[str, list[fl
     return seconds
 
 
-async def measure(kills: int, jobs: int, seed: int, folder: Path) -> dict[str, object]:
-    turns: dict[tuple[str, int], list[float]] = defaultdict(list)
+async def alone(stage: Stage) -> None:
+    size, turns = stage.size, defaultdict(list)
 
     def script(request: Request) -> Call | str:
         turns[request.text, request.turn].append(time.time())
@@ -157,52 +152,38 @@ async def measure(kills: int, jobs: int, seed: int, folder: Path) -> dict[str, o
             return call(("bank_look_up", "bank_pay")[request.turn], invoice=request.text)
         return f"{request.text} {request.results[-1]}"
 
-    began = time.monotonic()
     with (
         ScriptedModel(script, latency=MODEL_LATENCY_S, record=False) as model,
-        Served(shutil.copytree(TEAM, folder / "team"), env={"MODEL_URL": model.url}) as served,
+        Served(
+            shutil.copytree(TEAM, stage.scratch / "chaos"), env={"MODEL_URL": model.url}
+        ) as served,
     ):
         async with served.connect() as team:
-            chaos = Chaos(served, team, Random(seed))
-            ends = await chaos.run(kills, jobs)
+            chaos = Chaos(served, team, Random(size.seed))
+            ends = await chaos.run(size.kills, size.chaos_jobs)
             done = {name: it for name, it in ends.items() if it and it.output == f"{name} paid"}
             logs = {name: [e async for e in team.job(it.id).events()] for name, it in done.items()}
     reads, payments = calls_to(served, "look_up"), calls_to(served, "pay")
     arrivals = {
         it: [turns[it, 0], reads[it], turns[it, 1], payments[it], turns[it, 2]] for it in done
     }
-    return {
-        "jobs": jobs,
-        "kills": Counter(kill.victim for kill in chaos.kills),
-        "jobs lost": jobs - sum(bool(payments[invoice]) for invoice in done),
+    broken = {
+        "jobs lost": size.chaos_jobs - sum(bool(payments[invoice]) for invoice in done),
         "recorded calls repeated": sum(repeats(logs[it], arrivals[it]) for it in done),
         "side effects duplicated": sum(max(len(times) - 1, 0) for times in payments.values()),
-        "model calls cut off and made again": sum(len(it) - 1 for it in turns.values() if it),
-        "payments of unknown outcome": chaos.answers,
-        "seconds from a replica's death until its work resumes": {
-            case: {"deaths": len(it), "median": statistics.median(it), "most": max(it)}
-            for case, it in resumptions(chaos.kills, list(logs.values())).items()
-            if it
-        },
-        "seconds": time.monotonic() - began,
     }
+    _count("kills", len(chaos.kills), Counter(kill.victim for kill in chaos.kills))
+    for title, count in broken.items():
+        _count(title, count)
+    _count("model calls cut off and made again", sum(len(it) - 1 for it in turns.values() if it))
+    _count("payments of unknown outcome", chaos.answers.total(), chaos.answers)
+    for case, took in resumptions(chaos.kills, list(logs.values())).items():
+        if took:
+            title = f"Chaos: from a replica's death until its work resumes, {case}"
+            ROWS.append(Row(title, "s", samples={SHOAL: took}, note=f"{len(took)} deaths"))
+    verify(broken, dict.fromkeys(broken, 0))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--jobs", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if min(options.kills, options.jobs) < 1:
-        parser.error("--kills and --jobs must be at least 1")
-    folder = Path(tempfile.mkdtemp(prefix="shoal-chaos-"))
-    found = asyncio.run(measure(options.kills, options.jobs, options.seed, folder))
-    print(json.dumps(found, indent=2))
-    if found["jobs lost"] or found["recorded calls repeated"] or found["side effects duplicated"]:
-        sys.exit(f"A promise was broken. The store and the logs are in {folder}.")
-    shutil.rmtree(folder)
-
-
-if __name__ == "__main__":
-    main()
+def _count(title: str, count: int, kinds: Counter[str] | None = None) -> None:
+    note = ", ".join(f"{kind} {times}" for kind, times in (kinds or {}).items())
+    ROWS.append(Row(f"Chaos: {title}", "count", samples={SHOAL: [count]}, note=note))

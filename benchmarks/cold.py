@@ -1,11 +1,10 @@
 """`shoal run` of a one-step job from nothing, against bare Ray and Serve. Both include the exit."""
 
-import asyncio
-import subprocess
-import sys
+import shutil
+from functools import partial
 
 from benchmarks.measure import SHOAL, Row, Target, seconds, verify
-from benchmarks.stage import TEAM, Stage
+from benchmarks.stage import TEAM, Stage, command
 
 BARE = "ray.init and serve.run"
 START = Row("A cold one-step job", "s", [Target(1 / 1.3, (BARE,))])
@@ -14,19 +13,18 @@ ROWS = [START]
 
 async def alone(stage: Stage) -> None:
     (folder := stage.scratch / "cold").mkdir()
-    (folder / "steps.py").write_bytes((TEAM / "steps.py").read_bytes())
+    shutil.copy(TEAM / "steps.py", folder)
     (folder / "team.yaml").write_text("agents: {step: {description: Echoes., run: 'steps:step'}}")
     commands = {SHOAL: ["shoal", "run", folder, "hello"], BARE: [__name__]}
-    for name, command in commands.items():
+    for _ in range(stage.size.peer_repeats):  # in turns, so that a drift touches both
+        for name, arguments in commands.items():
+            took = await seconds(partial(_says_hello, arguments), 1)
+            START.samples.setdefault(name, []).extend(took)
+        shutil.rmtree(folder / ".shoal")
 
-        async def work(command=command):
-            arguments = [sys.executable, "-m", *command]
-            done = await asyncio.to_thread(
-                subprocess.run, arguments, capture_output=True, text=True
-            )
-            verify(done.stdout.split()[-1:], ["hello"])
 
-        START.samples[name] = await seconds(work, stage.size.peer_repeats)
+async def _says_hello(arguments: list) -> None:
+    verify((await command(*arguments)).split()[-1:], ["hello"])
 
 
 def bare() -> None:

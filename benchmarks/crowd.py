@@ -12,23 +12,22 @@ ROWS = [TIME, MEMORY]
 MODEL_CALLS = 2
 
 
-def resident(cluster: Cluster) -> int:
-    return sum(process.memory_info().rss for process in cluster.processes)
-
-
 async def shoal(stage: Stage, cluster: Cluster) -> None:
     count, call_s = stage.size.crowd, stage.size.crowd_call_s
-    await cluster.client.map(["1 0"], to="looper")
-    before, seen = resident(cluster), []
+    seen = []
 
     async def work():
         texts = [f"{MODEL_CALLS - 1} {call_s}"] * count
         running = asyncio.ensure_future(cluster.client.map(texts, to="looper"))
         while not running.done():
             await asyncio.wait([running], timeout=call_s / 4)
-            seen.append(resident(cluster))
+            seen.append(cluster.resident_bytes())
         verify(running.result(), [ANSWER] * count)
 
-    TIME.samples = {SHOAL: await seconds(work, 1), IDEAL: [MODEL_CALLS * call_s]}
-    if cluster.served:
-        MEMORY.samples = {SHOAL: [max(max(seen) - before, 1) / count / 1000], ALLOWED: [100]}
+    async with stage.attempt("tasks in flight"):
+        verify(await cluster.client.map(["1 0"], to="looper"), [ANSWER])
+        before = cluster.resident_bytes()
+        took = await seconds(work, stage.size.peer_repeats)
+        TIME.samples = {SHOAL: took, IDEAL: [MODEL_CALLS * call_s]}
+        if cluster.served:  # one figure, since later samples reuse the memory of the first
+            MEMORY.samples = {SHOAL: [max(max(seen) - before, 1) / count / 1000], ALLOWED: [100]}

@@ -9,7 +9,7 @@ from benchmarks.graphs import DIAMOND, PAYLOAD
 from benchmarks.measure import SHOAL, Row, Target, seconds, verify
 from benchmarks.messages import send_messages
 from benchmarks.sizes import Size
-from benchmarks.stage import Cluster, Stage
+from benchmarks.stage import LIMIT_S, Cluster, Stage
 
 BEST = ("LangGraph", "DBOS")
 CRITICAL_PATH = "the critical path"
@@ -31,7 +31,7 @@ async def diamonds(run, count: int, repeats: int) -> list[float]:
 
 async def _fan_out(run, size: Size, repeats: int) -> list[float]:
     async def work():
-        verify(int(await run([PAYLOAD] * size.fan_out)), size.fan_out)
+        verify(int(await run([PAYLOAD] * size.fan_out)), len(PAYLOAD) * size.fan_out)
 
     return await seconds(work, repeats)
 
@@ -56,9 +56,13 @@ async def _uneven(runs, size: Size) -> list[float]:
 
 async def peers(stage: Stage) -> None:
     size, repeats = stage.size, stage.size.peer_repeats
-    UNEVEN.samples[CRITICAL_PATH] = [1]
-    for name in (*BEST, *(["Temporal"] if shutil.which("temporal") else [])):
-        async with import_module(f"benchmarks.peers.{name.lower()}").runner(stage.scratch) as peer:
+    # DBOS goes last, since it takes over the loop's threads.
+    for name in (*(["Temporal"] if shutil.which("temporal") else []), *BEST):
+        async with (
+            stage.attempt(f"DAGs on {name}", limit_s=2 * LIMIT_S),
+            import_module(f"benchmarks.peers.{name.lower()}").runner(stage.scratch) as peer,
+        ):
+            await peer.graph(DIAMOND)(PAYLOAD)
             CHAIN.samples[name] = await _chain(peer.graph(graphs.chain(size.chain)), size, repeats)
             if name in BEST:
                 rates = await diamonds(peer.graph(DIAMOND), size.diamonds, repeats)
@@ -76,13 +80,19 @@ def workflow(cluster: Cluster, name: str):
 
 
 async def shoal(stage: Stage, cluster: Cluster) -> None:
-    size, repeats = stage.size, stage.size.repeats
-    DIAMONDS.samples[SHOAL] = await diamonds(workflow(cluster, "diamond"), size.diamonds, repeats)
-    url, count = f"{cluster.url}/agents/diamond/", size.diamonds
-    took = await seconds(lambda: send_messages(url, cluster.token, count, count), repeats)
-    DIAMONDS_A2A.samples[SHOAL] = [count * len(DIAMOND) / it for it in took]
-    fan_out = workflow(cluster, "fan-out")
-    FAN_OUT.samples[SHOAL] = await _fan_out(lambda items: fan_out("", items), size, repeats)
-    CHAIN.samples[SHOAL] = await _chain(workflow(cluster, "chain"), size, repeats)
-    runs = [workflow(cluster, f"uneven-{n}") for n in range(len(size.uneven))]
-    UNEVEN.samples[SHOAL] = await _uneven(runs, size)
+    size, repeats, count = stage.size, stage.size.repeats, stage.size.diamonds
+    async with stage.attempt("diamonds"):
+        DIAMONDS.samples[SHOAL] = await diamonds(workflow(cluster, "diamond"), count, repeats)
+    async with stage.attempt("diamonds by A2A"):
+        url = f"{cluster.url}/agents/diamond/"
+        await send_messages(url, cluster.token, 1, 1)
+        took = await seconds(lambda: send_messages(url, cluster.token, count, count), repeats)
+        DIAMONDS_A2A.samples[SHOAL] = [count * len(DIAMOND) / it for it in took]
+    async with stage.attempt("fan-out"):
+        fan_out = workflow(cluster, "fan-out")
+        FAN_OUT.samples[SHOAL] = await _fan_out(lambda items: fan_out("", items), size, repeats)
+    async with stage.attempt("chain"):
+        CHAIN.samples[SHOAL] = await _chain(workflow(cluster, "chain"), size, repeats)
+    async with stage.attempt("random DAGs"):
+        runs = [workflow(cluster, f"uneven-{n}") for n in range(len(size.uneven))]
+        UNEVEN.samples = {SHOAL: await _uneven(runs, size), CRITICAL_PATH: [1]}

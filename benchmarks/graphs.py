@@ -54,9 +54,13 @@ def as_workflow(graph: Graph) -> dict:
 
 
 FAN_OUT = {
-    "description": "A step for each item, and a join.",
+    "description": "A step for each item, and a join that counts the characters of their outputs.",
     "steps": {
         "spread": {"agent": "step", "each": "{{ input }}", "task": "{{ item }}"},
-        "join": {"agent": "step", "needs": ["spread"], "task": "{{ needs.spread | length }}"},
+        "join": {
+            "agent": "step",
+            "needs": ["spread"],
+            "task": "{{ needs.spread | join | length }}",
+        },
     },
 }

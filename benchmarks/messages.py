@@ -1,10 +1,10 @@
 """A2A SendMessage, durable, against the SDK's own server."""
 
 import asyncio
-import uuid
 
 import aiohttp
 
+from benchmarks.doors import a2a_message, rpc, session
 from benchmarks.graphs import PAYLOAD
 from benchmarks.measure import SHOAL, Row, Target, seconds, verify
 from benchmarks.stage import Cluster, Stage, child
@@ -15,29 +15,16 @@ ROWS = [SEND]
 
 
 async def send_messages(url: str, token: str, count: int, connections: int) -> None:
-    headers = {"A2A-Version": "1.0", "Authorization": f"Bearer {token}"}
     left = iter(range(count))
 
     async def connection(http: aiohttp.ClientSession) -> None:
-        for id in left:
-            message = {
-                "messageId": uuid.uuid4().hex,
-                "role": "ROLE_USER",
-                "parts": [{"text": PAYLOAD}],
-            }
-            call = {
-                "jsonrpc": "2.0",
-                "id": id,
-                "method": "SendMessage",
-                "params": {"message": message},
-            }
+        for _ in left:
+            call = rpc("SendMessage", message=a2a_message({"text": PAYLOAD}))
             async with http.post(url, json=call) as response:
                 task = (await response.json())["result"]["task"]
             verify(task["artifacts"][0]["parts"][0]["text"], PAYLOAD)
 
-    async with aiohttp.ClientSession(
-        headers=headers, connector=aiohttp.TCPConnector(limit=0)
-    ) as http:
+    async with session(token) as http:
         await asyncio.gather(*(connection(http) for _ in range(connections)))
 
 
@@ -50,12 +37,13 @@ async def _rate(stage: Stage, url: str, token: str, count: int, repeats: int) ->
 async def peers(stage: Stage) -> None:
     size = stage.size
     for name, where, share in ((MEMORY, "memory", 2), (SQLITE, stage.scratch / "a2a.db", 8)):
-        with child("benchmarks.peers.a2a_server", str(where)) as url:
-            SEND.samples[name] = await _rate(
-                stage, url, "", size.messages // share, size.peer_repeats
-            )
+        async with stage.attempt(name):
+            with child("benchmarks.peers.a2a_server", str(where)) as url:
+                count = size.messages // share
+                SEND.samples[name] = await _rate(stage, url, "", count, size.peer_repeats)
 
 
 async def shoal(stage: Stage, cluster: Cluster) -> None:
     url, size = f"{cluster.url}/agents/step/", stage.size
-    SEND.samples[SHOAL] = await _rate(stage, url, cluster.token, size.messages, size.repeats)
+    async with stage.attempt("SendMessage"):
+        SEND.samples[SHOAL] = await _rate(stage, url, cluster.token, size.messages, size.repeats)

@@ -4,24 +4,47 @@ import json
 import math
 import os
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from types import ModuleType
 
 from benchmarks.measure import SHOAL, Row
+from benchmarks.stage import Stage
+
+MACHINE = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+HEADER = ["| Work | Unit | Shoal | Beside | Lead | Target |", "|---|---|---|---|---|---|"]
 
 
-def write(rows: list[Row], folder: Path) -> str:
-    """Returns the table."""
-    folder.mkdir(parents=True, exist_ok=True)
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    header = ["| Work | Unit | Shoal | Beside | Lead | Target |", "|---|---|---|---|---|---|"]
-    table = "\n".join([f"{machine}. Medians, with the range.", "", *header, *map(_line, rows), ""])
-    (folder / "results.md").write_text(table)
-    (folder / "results.json").write_text(
-        json.dumps({"machine": machine, "rows": list(map(asdict, rows))})
-    )
-    _chart(rows, folder / "results.png")
-    return table
+@dataclass
+class Results:
+    """What has been measured so far."""
+
+    stem: Path
+    benchmarks: list[ModuleType]
+    stage: Stage
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for module in self.benchmarks for row in module.ROWS if row.samples]
+
+    def save(self) -> str:
+        """Gives the table."""
+        size, failures = asdict(self.stage.size), self.stage.failures
+        facts = {"machine": MACHINE, "size": size, "failures": failures}
+        lines = [
+            f"{MACHINE}. Medians, with the range; a figure without one is a single sample.",
+            "",
+        ]
+        lines += [*HEADER, *map(_line, self.rows), "", *(f"- **Failed:** {it}" for it in failures)]
+        self.stem.parent.mkdir(parents=True, exist_ok=True)
+        rows = list(map(asdict, self.rows))
+        self.stem.with_suffix(".json").write_text(json.dumps(facts | {"rows": rows}))
+        self.stem.with_suffix(".md").write_text(table := "\n".join(lines))
+        return table
+
+    def draw(self) -> None:
+        if self.rows:
+            _chart(self.rows, self.stem.with_suffix(".png"))
 
 
 def _line(row: Row) -> str:
@@ -29,14 +52,16 @@ def _line(row: Row) -> str:
     judged = [(lead, it.factor) for it in row.targets if (lead := row.lead(it.peers))]
     leads = [f"{lead:.2f}x" for lead, _ in judged]
     targets = [
-        f"{factor:.2g}x {'met' if lead >= factor else '**missed**'}" for lead, factor in judged
+        f"{factor:.3g}x {'met' if lead >= factor else '**missed**'}" for lead, factor in judged
     ]
-    cells = [row.title, row.unit, _figure(row, SHOAL), *map("; ".join, (others, leads, targets))]
+    title = f"{row.title} ({row.note})" if row.note else row.title
+    cells = [title, row.unit, _figure(row, SHOAL), *map("; ".join, (others, leads, targets))]
     return f"| {' | '.join(cells)} |"
 
 
 def _figure(row: Row, name: str) -> str:
-    samples = row.samples[name]
+    if not (samples := row.samples.get(name)):
+        return ""
     spread = f" ({_number(min(samples))} to {_number(max(samples))})" if len(samples) > 1 else ""
     return _number(row.median(name)) + spread
 

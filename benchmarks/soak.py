@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from statistics import median
 
-from benchmarks.crowd import resident
+import psutil
+
+from benchmarks.doors import CLI, Door, doors_of, each
 from benchmarks.graphs import PAYLOAD
 from benchmarks.measure import SHOAL, Row, Target, verify
-from benchmarks.messages import send_messages
-from benchmarks.stage import ANSWER, Stage, cluster_of, team_in
+from benchmarks.stage import ANSWER, LIMIT_S, Stage, cluster_of, team_in
 
 EARLY = "its second tenth"
 FLAT = [Target(1 / 1.05, (EARLY,))]
@@ -16,21 +18,29 @@ ROWS = [MEMORY, DESCRIPTORS]
 TENTHS = 10
 
 
+async def _work(door: Door, count: int) -> None:
+    steps, turns, streamed = await asyncio.gather(
+        door.run_all("diamond", [PAYLOAD] * count),
+        door.run_all("looper", ["3 0"] * count),
+        each(lambda text: door.follow("looper", text, lambda: 0), ["1 0"] * (count // 10 + 1)),
+    )
+    verify((steps, {*turns, *streamed}), ([PAYLOAD] * count, {ANSWER}))
+
+
 async def alone(stage: Stage) -> None:
-    count, memory, descriptors = stage.size.at_once, [], []
-    async with cluster_of(team_in(stage, "soak")) as cluster:
-        for _ in range(TENTHS):
+    memory, descriptors = [], []
+    async with cluster_of(team_in(stage, "soak")) as cluster, doors_of(cluster) as doors:
+        del doors[CLI]  # it is the client, in a process that ends
+        start = time.monotonic()
+        for tenth in range(1, TENTHS + 1):
             memory.append([])
             descriptors.append([])
-            end = time.monotonic() + stage.size.soak_s / TENTHS
-            while not memory[-1] or time.monotonic() < end:
-                steps, turns, _ = await asyncio.gather(
-                    cluster.client.map([PAYLOAD] * count, to="diamond"),
-                    cluster.client.map(["3 0"] * count, to="looper"),
-                    send_messages(f"{cluster.url}/agents/step/", cluster.token, count, count),
-                )
-                verify((steps, turns), ([PAYLOAD] * count, [ANSWER] * count))
-                memory[-1].append(resident(cluster) / 1e6)
-                descriptors[-1].append(sum(it.num_fds() for it in cluster.processes))
-    MEMORY.samples = {SHOAL: memory[-1], EARLY: memory[1]}
-    DESCRIPTORS.samples = {SHOAL: descriptors[-1], EARLY: descriptors[1]}
+            while not memory[-1] or time.monotonic() < start + stage.size.soak_s * tenth / TENTHS:
+                async with asyncio.timeout(LIMIT_S):
+                    await asyncio.gather(*(_work(it, stage.size.at_once) for it in doors.values()))
+                memory[-1].append(cluster.resident_bytes() / 1e6)
+                descriptors[-1].append(cluster.total(psutil.Process.num_fds))
+        jobs = (await cluster.client.jobs(counted=True)).total
+    for row, tenths in ((MEMORY, memory), (DESCRIPTORS, descriptors)):
+        row.samples = {SHOAL: tenths[-1], EARLY: tenths[1]}
+        row.note = f"{jobs:,} jobs; by tenth: {', '.join(f'{median(it):.0f}' for it in tenths)}"

@@ -1,13 +1,16 @@
 """What the benchmarks run on: a model server in its own process, and a served team."""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+import time
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -21,6 +24,9 @@ from tests.harness import Served
 
 TEAM = Path(__file__).with_name("team")
 ANSWER = " ".join(["word"] * 40)
+STORES = ("SQLite", "PostgreSQL")
+LIMIT_S = 180
+"""For one contender's samples of one row."""
 
 
 @dataclass
@@ -28,6 +34,20 @@ class Stage:
     size: Size
     scratch: Path
     model_url: str
+    stores: Sequence[str] = STORES
+    failures: list[str] = field(default_factory=list)
+
+    @asynccontextmanager
+    async def attempt(self, what: str, limit_s: float | None = LIMIT_S) -> AsyncIterator[None]:
+        """A part that fails or hangs is noted, and the run goes on."""
+        start = time.monotonic()
+        try:
+            async with asyncio.timeout(limit_s):
+                yield
+        except Exception as error:
+            traceback.print_exc()
+            self.failures.append(f"{what}: {error!r:.500}")
+        print(f"{time.strftime('%X')} {what}: {time.monotonic() - start:.1f} s", file=sys.stderr)
 
 
 @dataclass
@@ -41,6 +61,16 @@ class Cluster:
     @property
     def processes(self) -> list[psutil.Process]:
         return self.served.processes() if self.served else []
+
+    def total(self, figure: Callable[[psutil.Process], int]) -> int:
+        total = 0
+        for process in self.processes:
+            with suppress(psutil.NoSuchProcess):  # Ray ends its idle workers
+                total += figure(process)
+        return total
+
+    def resident_bytes(self) -> int:
+        return self.total(lambda process: process.memory_info().rss)
 
 
 def script(request):
@@ -61,6 +91,22 @@ def child(*arguments: str) -> Iterator[str]:
             yield process.stdout.readline().strip()
         finally:
             process.terminate()
+
+
+async def command(*arguments: object, env: dict[str, str] | None = None) -> str:
+    """Runs a module to its end, and gives what it printed."""
+    done = await asyncio.to_thread(
+        subprocess.run,
+        [sys.executable, "-m", *map(str, arguments)],
+        env=os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=LIMIT_S,
+    )
+    if done.returncode:
+        raise RuntimeError(f"{arguments[:2]} exited with {done.returncode}: {done.stderr[-400:]}")
+    return done.stdout
 
 
 def write_team(folder: Path, size: Size) -> Path:
@@ -90,6 +136,12 @@ async def cluster_of(served: Served) -> AsyncIterator[Cluster]:
             yield Cluster(served.url, served.token, client, served)
     finally:
         served.stop()
+
+
+@asynccontextmanager
+async def deployed(url: str) -> AsyncIterator[Cluster]:
+    async with shoal.connect(url) as client:
+        yield Cluster(url.rstrip("/"), os.environ["SHOAL_TOKEN"], client, None)
 
 
 if __name__ == "__main__":

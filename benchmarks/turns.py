@@ -2,9 +2,9 @@
 
 import asyncio
 
-from benchmarks.measure import SHOAL, Row, Target, cpu_seconds, verify
+from benchmarks.measure import SHOAL, Row, Target, costs, verify
 from benchmarks.sizes import Size
-from benchmarks.stage import ANSWER, Cluster, Stage
+from benchmarks.stage import ANSWER, LIMIT_S, Cluster, Stage
 
 FRAMEWORKS = ("openai-agents", "pydantic-ai", "deepagents")
 HALF = Target(2, FRAMEWORKS)
@@ -13,10 +13,9 @@ STREAMED = Row("A streamed model turn", "CPU ms", [HALF])
 LONG = Row("A model turn in a long task", "CPU ms", [HALF])
 ROWS = [PLAIN, STREAMED, LONG]
 TOOL_CALLS = 3
-LONG_RUNS = 5
 
 
-async def _measure(name: str, run, size: Size, repeats: int, others=()) -> None:
+async def _measure(name: str, run, size: Size, repeats: int, others=list) -> None:
     async def per_turn(runs: int, calls: int, streamed: bool) -> list[float]:
         room = asyncio.Semaphore(size.at_once)
 
@@ -24,23 +23,22 @@ async def _measure(name: str, run, size: Size, repeats: int, others=()) -> None:
             async with room:
                 verify(await run(f"{calls} 0", streamed), ANSWER)
 
-        await run("1 0", streamed)
-        used = await cpu_seconds(
-            lambda: asyncio.gather(*(one() for _ in range(runs))), repeats, others
-        )
-        return [1000 * it / (runs * (calls + 1)) for it in used]
+        verify(await run("1 0", streamed), ANSWER)
+        used = await costs(lambda: asyncio.gather(*(one() for _ in range(runs))), repeats, others)
+        return [1000 * it.cpu_seconds / (runs * (calls + 1)) for it in used]
 
     PLAIN.samples[name] = await per_turn(size.runs, TOOL_CALLS, streamed=False)
     STREAMED.samples[name] = await per_turn(size.runs, TOOL_CALLS, streamed=True)
-    LONG.samples[name] = await per_turn(LONG_RUNS, size.long_turns - 1, streamed=False)
+    LONG.samples[name] = await per_turn(size.long_runs, size.long_turns - 1, streamed=False)
 
 
 async def peers(stage: Stage) -> None:
     from benchmarks.peers import agents
 
     for name in FRAMEWORKS:
-        run = agents.FRAMEWORKS[name](stage.model_url)
-        await _measure(name, run, stage.size, stage.size.peer_repeats)
+        async with stage.attempt(f"turns of {name}", limit_s=2 * LIMIT_S):
+            run = agents.FRAMEWORKS[name](stage.model_url)
+            await _measure(name, run, stage.size, stage.size.peer_repeats)
 
 
 async def shoal(stage: Stage, cluster: Cluster) -> None:
@@ -50,5 +48,5 @@ async def shoal(stage: Stage, cluster: Cluster) -> None:
             return await job.result()
         return [event.value async for event in job.events() if event.kind == "finished"][-1]
 
-    if cluster.served:
-        await _measure(SHOAL, run, stage.size, stage.size.repeats, cluster.processes)
+    async with stage.attempt("turns"):
+        await _measure(SHOAL, run, stage.size, stage.size.repeats, lambda: cluster.processes)

@@ -1,7 +1,8 @@
-"""DBOS on its default store, SQLite."""
+"""DBOS on SQLite in WAL mode. It is slower without that, and no faster on PostgreSQL."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import sqlite3
+from contextlib import asynccontextmanager, closing
 
 from dbos import DBOS
 
@@ -21,11 +22,12 @@ async def layered(text, widths):
 
 @asynccontextmanager
 async def runner(folder):
-    url = f"sqlite:///{folder / 'dbos.db'}"
+    with closing(sqlite3.connect(path := folder / "dbos.db")) as database:
+        database.execute("PRAGMA journal_mode = WAL")
     DBOS(
         config={
             "name": "bench",
-            "system_database_url": url,
+            "system_database_url": f"sqlite:///{path}",
             "log_level": "ERROR",
             "run_admin_server": False,
         }

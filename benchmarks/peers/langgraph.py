@@ -50,7 +50,7 @@ class Runner:
             return {"results": [item]}
 
         async def join(state):
-            return {"count": len(state["results"])}
+            return {"count": len("".join(state["results"]))}
 
         builder = StateGraph(Gathered).add_node(spread).add_node(join).add_edge("spread", "join")
         builder.add_conditional_edges(

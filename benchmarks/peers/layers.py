@@ -19,9 +19,10 @@ class LayeredRunner:
         layers = widths(graph)
 
         async def run(text):
-            return (await self._run_layers(text, layers))[0]
+            [output] = set(await self._run_layers(text, layers))
+            return output
 
         return run
 
     async def fan_out(self, items):
-        return len(await self._run_layers(items[0], [len(items), 1]))
+        return len("".join(await self._run_layers(items[0], [len(items), 1])))

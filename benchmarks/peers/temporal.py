@@ -1,4 +1,7 @@
-"""Temporal's development server on a SQLite file. Needs the `temporal` command."""
+"""Temporal's development server on a SQLite file. Needs the `temporal` command.
+
+Local activities would be faster, but their results are not committed before the next one starts.
+"""
 
 import asyncio
 import shutil
@@ -11,6 +14,13 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from benchmarks.peers.layers import LayeredRunner
+
+# With the server's defaults, its 20 polls a second for new tasks make a hop take 100 ms.
+SERVER_OPTIONS = [
+    "--sqlite-pragma=journal_mode=WAL",
+    "--dynamic-config-value=system.enableActivityEagerExecution=true",
+    "--dynamic-config-value=history.transferProcessorMaxPollRPS=10000",
+]
 
 
 @activity.defn
@@ -37,7 +47,7 @@ async def runner(folder):
         dev_server_existing_path=shutil.which("temporal"),
         dev_server_database_filename=str(folder / "temporal.db"),
         dev_server_log_level="never",
-        dev_server_extra_args=["--sqlite-pragma", "journal_mode=WAL"],
+        dev_server_extra_args=SERVER_OPTIONS,
     )
     worker = Worker(
         server.client,
@@ -49,7 +59,11 @@ async def runner(folder):
 
     def run_layers(*args):
         return server.client.execute_workflow(
-            Layered.run, args=args, id=uuid.uuid4().hex, task_queue="bench"
+            Layered.run,
+            args=args,
+            id=uuid.uuid4().hex,
+            task_queue="bench",
+            request_eager_start=True,
         )
 
     async with server, worker:

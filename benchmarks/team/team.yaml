@@ -13,7 +13,7 @@ agents:
     max_turns: 200
     replicas: {slots: 5000}
   stuck:
-    description: Starts one task a minute, so that its jobs pile up.
+    description: Starts one task a minute, so that its jobs keep their places.
     run: steps:step
     quota: {tasks_per_minute: 1}
     replicas: {min: 0}
