@@ -106,11 +106,9 @@ async def alone(stage: Stage) -> None:
     size = stage.size
     async with cluster_of(team_in(stage, "history", {"JOBS": str(size.diamonds)})) as cluster:
         history = History(stage, cluster)
-        async with asyncio.timeout(2 * LIMIT_S):
+        async with asyncio.timeout(5 * LIMIT_S):  # each part builds on the one before
             empty = await history.figures()
-        async with stage.attempt("a long queue", limit_s=4 * LIMIT_S):
             _record(QUEUED, await history.figures(size.queued), empty)
-        async with stage.attempt("a long history", limit_s=4 * LIMIT_S):
             await history.fill(size.finished)
             _record(FINISHED, await history.figures(), empty)
 
