@@ -200,7 +200,8 @@ class MCP(Door):
 
     async def run(self, to, text):
         call = rpc("tools/call", name=to, arguments={"text": text, "wait": 3600})
-        last = (await self._post("/mcp", call, headers=self.HEADERS)).rpartition(b"\ndata:")[2]
+        lines = (await self._post("/mcp", call, headers=self.HEADERS)).splitlines()
+        *_, last = (line[5:] for line in lines if line.startswith(b"data:"))
         return json.loads(last)["result"]["structuredContent"]["output"]
 
     async def follow(self, to, text, opened):
