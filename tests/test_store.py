@@ -2,7 +2,6 @@
 
 import os
 import random
-import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -15,7 +14,7 @@ from shoal.actors.spec.work import JobState, Outcome
 from shoal.actors.supervisor import listing
 from shoal.actors.supervisor.copying import back_up
 from shoal.actors.supervisor.database import open_database
-from shoal.actors.supervisor.schema import CONTENTS
+from shoal.actors.supervisor.schema import contents
 from tests.harness import cli
 from tests.stores import Desk, submission
 
@@ -90,6 +89,11 @@ def test_pages_agree_with_a_plain_filter(desk, monkeypatch, few):
         assert [job.id for page in found for job in page] == [job.id for job in expected], given
 
 
+def test_any_time_can_be_asked_about(desk):
+    desk.start("job")
+    assert (desk.ids(updated_after=-1e308), desk.ids(updated_after=1e308)) == (["job"], [])
+
+
 def test_a_cursor_holds_among_jobs_that_changed_together(desk):
     desk.send("door", *(q.Ask(n, submission(f"job-{n}")) for n in range(6)))
     first = desk.ask(q.ListJobs(by_update=True, limit=3))
@@ -138,7 +142,8 @@ def test_a_record_is_written_only_at_the_expected_version(desk):
 
 def test_pruning_leaves_nothing_of_a_finished_job_and_all_of_a_live_one(desk):
     def sizes():
-        return [desk.database.query(f"SELECT COUNT(*) FROM {table}") for table in CONTENTS]
+        tables = contents(desk.database)
+        return [desk.database.query(f"SELECT COUNT(*) FROM {table}") for table in tables]
 
     desk.start("job-10")
     desk.ask(q.PutRecord("job-10", "file", 1))
@@ -159,7 +164,7 @@ def test_any_number_of_ids_can_be_looked_up(desk):
     assert desk.store.known([str(n) for n in range(70_000)]) == {"69999"}
 
 
-def test_a_backup_of_a_live_store_is_a_store(desk, tmp_path, location):
+def test_a_backup_of_a_live_store_has_its_unfinished_jobs_paused(desk, tmp_path, location):
     desk.run("done", ODD * 1000)
     desk.start("open")
     file = tmp_path / "backups" / "monday.db"
@@ -173,35 +178,17 @@ def test_a_backup_of_a_live_store_is_a_store(desk, tmp_path, location):
     assert file.stat().st_mode & 0o777 == 0o600
     with Desk(str(file)) as restored:
         assert restored.ask(q.GetStatus("done", None)).output == ODD * 1000
+        assert restored.store.count_jobs() == {JobState.COMPLETED: 1, JobState.PAUSED: 1}
+        assert restored.leases == {}
+        restored.ask(q.Pause("open", None, False))
+        restored.load()
         restored.finish("open")
         assert restored.store.count_jobs() == {JobState.COMPLETED: 2}
 
 
-def test_a_newer_store_and_a_foreign_database_are_refused(location):
-    with closing(open_database(location)) as database:
-        database.query("UPDATE shoal SET version = version + 1")
-        with pytest.raises(ShoalError, match="newer Shoal"):
-            open_database(location)
-        database.query("DROP TABLE shoal")
-        with pytest.raises(ShoalError, match="not a Shoal store"):
-            open_database(location)
-
-
-def test_a_refused_file_is_untouched(tmp_path):
-    newer, text = tmp_path / "newer.db", tmp_path / "notes.txt"
-    with closing(sqlite3.connect(newer)) as connection:
-        connection.executescript("CREATE TABLE shoal (version); INSERT INTO shoal VALUES (99)")
-    text.write_text("Not a database.\n" * 100)
-    for file, complaint in ((newer, "newer Shoal"), (text, "not a Shoal store")):
-        content = file.read_bytes()
-        with pytest.raises(ShoalError, match=complaint):
-            open_database(str(file))
-        assert file.read_bytes() == content
-
-
 @pytest.mark.full
 def test_a_read_only_file_is_reported(tmp_path):
-    open_database(str(tmp_path / "shoal.db")).close()
+    Desk(str(tmp_path / "shoal.db")).store.close()
     (tmp_path / "shoal.db").chmod(0o444)
     tmp_path.chmod(0o755)
     code = "from shoal.actors.supervisor.ownership import *; check_vacant('shoal.db', 'depot')"
@@ -228,10 +215,15 @@ def test_the_command_line_moves_a_store_and_restores_a_backup(tmp_path, postgres
     with pytest.raises(ShoalError, match="was moved"):
         Desk(str(tmp_path / file))
     assert "was moved" in store("backup", "stale.db")
+    assert "was moved" in store("restore", file, second)
     assert "Backed up 2 jobs" in store("backup", "monday.db", "--store", first)
     assert "used already" in store("restore", "monday.db", first)
     assert "Copied and verified 2 jobs" in store("restore", "monday.db", second)
+    with Desk(first) as desk:
+        assert desk.ids(state=JobState.WORKING) == ["open"]
     with Desk(second) as desk:
+        assert desk.ids(state=JobState.PAUSED) == ["open"]
+        desk.ask(q.Pause("open", None, False))
         desk.finish("open")
         assert desk.ask(q.GetStatus("done", None)).output == ODD * 1000
         assert desk.ids(called="orders.") == ["open"]

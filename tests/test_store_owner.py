@@ -100,6 +100,25 @@ def test_two_teams_need_a_schema_each(postgres_url):
 
 
 @pytest.mark.full
+def test_no_connection_stays_with_a_server_that_only_reads(postgres, postgres_url, monkeypatch):
+    monkeypatch.setattr("shoal.actors.supervisor.postgres.RECONNECT_AFTER_S", 0)
+
+    def set_read_only(value):
+        with psycopg.connect(postgres.url(), autocommit=True) as connection:
+            name = postgres_url.rpartition("/")[2]
+            connection.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = {value}")
+
+    with Desk(postgres_url) as desk:
+        set_read_only("on")
+        desk.database.close()  # as at a failover
+        with pytest.raises(StoreDown, match="read-only"):
+            desk.load()
+        set_read_only("off")
+        desk.load()
+        desk.start("kept")
+
+
+@pytest.mark.full
 def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
     with pytest.raises(ShoalError, match="must be in UTF8, not LATIN1"):
         open_database(postgres.new_database("TEMPLATE template0 ENCODING LATIN1"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.supervisor.schema import migrate, version_of
+from shoal.actors.supervisor.schema import version_of
 
 RETRY_AFTER_S = 2
 
@@ -77,7 +77,7 @@ def is_postgres(location: str) -> bool:
 
 
 def open_database(location: str, *, create: bool = True) -> Database:
-    """`location` is a postgresql:// URL or a SQLite file's path."""
+    """`location` is a postgresql:// URL or a SQLite file's path. Opening changes no store."""
     database: Database
     if is_postgres(location):
         from shoal.actors.supervisor.postgres import Postgres
@@ -92,9 +92,8 @@ def open_database(location: str, *, create: bool = True) -> Database:
 
         database = Sqlite(location)
     try:
-        if not create and not version_of(database):
+        if not version_of(database) and not create:
             raise _missing(database.name)
-        migrate(database)
     except ShoalError:
         database.close()
         raise

@@ -56,6 +56,11 @@ def list_jobs(database: Database, query: ListJobs) -> JobPage:
     return JobPage(jobs, _next(rows, page), total if query.counted or query.by_update else None)
 
 
+def stamp_of(time: float) -> int:
+    """Within what a column can hold, whatever time a caller names."""
+    return int(max(-(2**62), min(time * STAMPS_PER_S, 2**62)))
+
+
 def _states(query: ListJobs) -> Sequence[str | None]:
     if query.state is None and query.states is None and query.refused is None:
         return [None]
@@ -154,7 +159,7 @@ def _other_filters(query: ListJobs) -> Filters:
         filters["confidence < ?"] = (query.confidence_below,)
     if (since := query.updated_after) is not None:
         stamp = "stamp" if query.context_id is None else "stamp + 0"
-        filters[f"{stamp} >= ? AND updated >= ?"] = int(since * STAMPS_PER_S), since
+        filters[f"{stamp} >= ? AND updated >= ?"] = stamp_of(since), since
     if query.called is not None:
         start = indexed(query.called)
         callers = "SELECT job FROM calls WHERE name >= ? AND name < ?"

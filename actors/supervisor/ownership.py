@@ -2,7 +2,8 @@
 
 A tenure is one start of a team; it outlasts restarts of the supervisor's process. The owner is the
 tenure's latest process. The writer is the owner, or a command that borrowed the store while its
-owner was silent. Every commit checks that it comes from the writer.
+owner was silent. Every commit checks that it comes from the writer. Only a transaction that
+shuts out all earlier writers may migrate the store.
 """
 
 import socket
@@ -14,6 +15,7 @@ from contextlib import closing, contextmanager, suppress
 
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.supervisor.database import RETRY_AFTER_S, Database, StoreDown, open_database
+from shoal.actors.supervisor.schema import create_if_empty, is_current, migrate
 
 BEAT_S = 0.5
 SILENT_BEATS = 20
@@ -27,6 +29,7 @@ class Superseded(StoreDown):
 class Ownership:
     def __init__(self, database: Database) -> None:
         self._db = database
+        self._who_writes = f"SELECT owner, writer FROM shoal{database.for_update}"
         self._me = uuid.uuid4().hex
         self._tenure: str | None = None
         self._released = threading.Event()
@@ -38,7 +41,7 @@ class Ownership:
 
     def await_vacancy(self, team: str | None = None) -> str | None:
         """Gives the last tenure once it is over or has fallen silent. A live one is an error."""
-        self._check_team(team)
+        check_usable(self._db, team)
         sql = "SELECT tenure, host, beats FROM shoal LEFT JOIN tenures ON id = tenure"
         first = self._db.query(sql)[0]
         tenure: str | None = first[0]
@@ -51,15 +54,16 @@ class Ownership:
                 raise self._in_use(host)
         self._db.evict_writers()
         with self._db.transaction():
+            self._follow(tenure)
             self._db.query("UPDATE tenures SET beats = NULL WHERE id = ?", tenure)
             self._db.query("UPDATE shoal SET version = version")  # fails if it is read-only
         return tenure
 
     def claim(self, team: str | None = None, tenure: str | None = None) -> None:
         """From now on, all earlier writers are refused. A restart gives the same `tenure` again."""
+        check_usable(self._db, team)
         tenure = tenure or self._me
         if self._db.query("SELECT 1 FROM tenures WHERE id = ?", tenure):
-            self._check_team(team)
             if self._db.query("SELECT tenure FROM shoal")[0][0] != tenure:
                 raise self._superseded()
             self._db.evict_writers()
@@ -67,8 +71,7 @@ class Ownership:
         else:
             last = self.await_vacancy(team)
         with self._db.transaction():
-            if self._db.query(f"SELECT tenure FROM shoal{self._db.for_update}")[0][0] != last:
-                raise self._superseded()
+            self._follow(last)
             self._db.query(
                 "UPDATE shoal SET team = COALESCE(?, team), tenure = ?, owner = ?, writer = ?",
                 *(team, tenure, self._me, self._me),
@@ -85,7 +88,9 @@ class Ownership:
 
     def visit(self, team: str | None = None) -> None:
         """For a command that works on the store of a team that may be served from elsewhere."""
-        self._check_team(team)
+        check_usable(self._db, team)
+        if not is_current(self._db):
+            self.await_vacancy()
         self.visiting = True
 
     def resume(self) -> None:
@@ -98,9 +103,7 @@ class Ownership:
             raise self._superseded()
         self._db.evict_writers()
         with self._db.transaction():
-            owner, writer = self._db.query(f"SELECT owner, writer FROM shoal{self._db.for_update}")[
-                0
-            ]
+            [(owner, writer)] = self._db.query(self._who_writes)
             if owner != self._me and not self.visiting:
                 raise self._superseded()
             if writer != self._me:
@@ -110,9 +113,7 @@ class Ownership:
     @contextmanager
     def writing(self) -> Iterator[None]:
         with self._db.transaction():
-            owner, writer = self._db.query(f"SELECT owner, writer FROM shoal{self._db.for_update}")[
-                0
-            ]
+            [(owner, writer)] = self._db.query(self._who_writes)
             if writer != self._me:
                 if owner != self._me and not self.visiting:
                     raise self._superseded()
@@ -141,17 +142,13 @@ class Ownership:
             with suppress(ShoalError):
                 database.query(f"UPDATE tenures SET beats = NULL {mine}", self._me)
 
-    def _check_team(self, team: str | None) -> None:
-        theirs, moved_to = self._db.query("SELECT team, moved_to FROM shoal")[0]
-        if moved_to:
-            message = f"The store {self._db.name} was moved. Use --store with {moved_to}."
-            raise ShoalError(message, Cause.INVALID)
-        if self._db.shared and team and theirs not in (None, team):
-            message = (
-                f"The store {self._db.name} belongs to the team '{theirs}', not '{team}'."
-                " Give each team a database or a schema of its own."
-            )
-            raise ShoalError(message, Cause.INVALID)
+    def _follow(self, last: str | None) -> None:
+        """Holds the store for this transaction, and brings it to this release's format."""
+        if self._db.query(f"SELECT tenure FROM shoal{self._db.for_update}")[0][0] != last:
+            raise self._superseded()
+        if not is_current(self._db):
+            migrate(self._db)
+            self._db.query("UPDATE shoal SET owner = NULL, writer = NULL")
 
     def _in_use(self, host: str) -> ShoalError:
         message = (
@@ -163,6 +160,21 @@ class Ownership:
     def _superseded(self) -> Superseded:
         message = f"Another supervisor has taken over the store {self._db.name}."
         return Superseded(message, Cause.UNAVAILABLE)
+
+
+def check_usable(database: Database, team: str | None = None) -> None:
+    """Refuses a store that was moved, or is another team's. An empty database becomes a store."""
+    create_if_empty(database)
+    [(theirs, moved_to)] = database.query("SELECT team, moved_to FROM shoal")
+    if moved_to:
+        message = f"The store {database.name} was moved. Use --store with {moved_to}."
+        raise ShoalError(message, Cause.INVALID)
+    if database.shared and team and theirs not in (None, team):
+        message = (
+            f"The store {database.name} belongs to the team '{theirs}', not '{team}'."
+            " Give each team a database or a schema of its own."
+        )
+        raise ShoalError(message, Cause.INVALID)
 
 
 def check_vacant(location: str, team: str) -> None:

@@ -20,6 +20,8 @@ SCHEMA_LOCK = 0x5_40A1
 _CONNECTION = {
     "application_name": "shoal",
     "connect_timeout": 10,
+    # After a failover a standby may answer first, and a connection to it would never mend.
+    "target_session_attrs": "read-write",
     # With these a silent network is an error within seconds.
     "keepalives_idle": 5,
     "keepalives_interval": 2,

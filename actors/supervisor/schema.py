@@ -11,7 +11,7 @@ MIGRATIONS: list[list[str]] = [
     [
         """CREATE TABLE shoal (
             version BIGINT NOT NULL, team TEXT, tenure TEXT, owner TEXT, writer TEXT,
-            moved_to TEXT)""",
+            moved_to TEXT, is_backup BIGINT NOT NULL DEFAULT 0)""",
         "INSERT INTO shoal (version) VALUES (0)",
         "CREATE TABLE tenures (id {name} PRIMARY KEY, host TEXT NOT NULL, beats BIGINT)",
         """CREATE TABLE jobs (
@@ -46,17 +46,18 @@ MIGRATIONS: list[list[str]] = [
             value TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL, PRIMARY KEY (scope, key))""",
     ],
 ]
-"""In order. A store's version is the number of them that it has had."""
+"""In order. A store's version is the number of them that it has had.
 
-CONTENTS = {
-    "jobs": "number",
-    "tallies": "caller, target, state",
-    "events": "job, seq",
-    "blobs": "job, digest",
-    "calls": "number",
-    "records": "scope, key",
-}
-"""The tables that hold a team's work, with their keys."""
+One that has been released never changes. None takes a column from `OWNERSHIP`.
+"""
+
+OWNERSHIP = ("shoal", "tenures")
+"""The tables that say who may write, which are read before a store is migrated."""
+
+
+def contents(database: "Database") -> list[str]:
+    """The tables that hold a team's work."""
+    return sorted(table for table in database.tables() if table not in OWNERSHIP)
 
 
 def version_of(database: "Database") -> int:
@@ -74,12 +75,22 @@ def version_of(database: "Database") -> int:
     return version
 
 
-def migrate(database: "Database") -> None:
-    if version_of(database) == len(MIGRATIONS):
-        return
-    with database.transaction():
-        database.lock_schema()
-        for migration in MIGRATIONS[version_of(database) :]:
-            for statement in migration:
-                database.query(statement.format(**database.types))
-        database.query("UPDATE shoal SET version = ?", len(MIGRATIONS))
+def is_current(database: "Database") -> bool:
+    return version_of(database) == len(MIGRATIONS)
+
+
+def migrate(database: "Database", to: int | None = None) -> None:
+    """Runs in a transaction, whose caller shuts out any server of an older release."""
+    start = version_of(database)
+    for version, migration in enumerate(MIGRATIONS[start:to], start + 1):
+        for statement in migration:
+            database.query(statement.format(**database.types))
+        database.query("UPDATE shoal SET version = ?", version)
+
+
+def create_if_empty(database: "Database") -> None:
+    if not version_of(database):
+        with database.transaction():
+            database.lock_schema()
+            if not version_of(database):
+                migrate(database)

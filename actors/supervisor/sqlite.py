@@ -32,6 +32,8 @@ class Sqlite(Database):
     def query(self, sql: str, *parameters: object) -> list[Row]:
         try:
             return self._connection.execute(sql, parameters).fetchall()
+        except OverflowError:
+            raise self._failure("a number is too large", bad_value=True) from None
         except sqlite3.Error as error:
             raise self._explain(error) from None
 

@@ -4,13 +4,13 @@ import itertools
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import TypeVar
 
 from pydantic_core import from_json, to_json
 
-from shoal.actors.spec.events import Event
+from shoal.actors.spec.events import Event, Paused
 from shoal.actors.spec.queries import (
     CallPage,
     GetRecords,
@@ -67,6 +67,8 @@ class Store:
         )
         jobs = self.read_live()
         self._live = {job.id: (number, job.state.value) for number, job in jobs.items()}
+        if self._db.query("SELECT is_backup FROM shoal")[0][0]:
+            self._pause(jobs.values())
         return list(jobs.values())
 
     def read_live(self) -> dict[int, Job]:
@@ -175,7 +177,7 @@ class Store:
             rows = self._db.query(
                 "SELECT number, id, caller, target, state FROM jobs"
                 f" WHERE stamp < ? AND state NOT IN ({LIVE}) ORDER BY stamp LIMIT {JOBS_AT_ONCE}",
-                int(max(-(2**62), min(before * STAMPS_PER_S, 2**62))),
+                listing.stamp_of(before),
             )
             numbers = [row[:1] for row in rows]
             self._db.write("DELETE FROM jobs WHERE number = ?", numbers)
@@ -207,6 +209,19 @@ class Store:
     def close(self) -> None:
         self.ownership.release()
         self._db.close()
+
+    def _pause(self, jobs: Iterable[Job]) -> None:
+        """A backup's jobs may have gone on after it was made, and must not repeat that unasked."""
+        # At the time of its last event, so that no time is put on the job's clock.
+        logs = {job: [Paused(seq=job.seq + 1, at=job.updated, value=True)] for job in jobs}
+        for job, [paused] in logs.items():
+            job.apply(paused)
+        self.commit(logs)
+        with self.ownership.writing():
+            self._db.query("UPDATE shoal SET is_backup = 0")
+        if logs:
+            message = "The store is a backup, so its %d unfinished job(s) wait for `shoal resume`."
+            logging.getLogger(__name__).warning(message, len(logs))
 
     def _logs(self, numbers: str, *parameters: object) -> Iterator[tuple[int, Iterator[Event]]]:
         """Some jobs at a time, so that the rows of all are never held at once."""
