@@ -23,7 +23,7 @@ from shoal.serve.ingress import ListeningIngress
 from shoal.serve.scaling.capacity import Amounts
 from shoal.serve.scaling.policy import autoscaling_for
 from shoal.serve.shared_model import SharedModel, host_name
-from shoal.serve.site import RaySite, in_serve
+from shoal.serve.site import RaySite, in_serve, named_actors
 
 INGRESS = "shoal.ingress"
 HEALTH_CHECK_S = 0.5
@@ -128,14 +128,7 @@ def wind_down(namespace: str) -> None:
 
 def dismiss(namespace: str, keep: Callable[[str], bool] = lambda name: False) -> None:
     """Ends a team's named actors, and returns once their names are free."""
-
-    def present() -> list[str]:
-        actors: Any = ray.util.list_named_actors(all_namespaces=True)
-        return [
-            it["name"] for it in actors if it["namespace"] == namespace and not keep(it["name"])
-        ]
-
-    while names := present():
+    while names := [it for space, it in named_actors() if space == namespace and not keep(it)]:
         for name in names:
             with contextlib.suppress(ValueError):
                 ray.kill(ray.get_actor(name, namespace))

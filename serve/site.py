@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import os
 import pickle
 import socket
@@ -15,12 +16,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import ray
+from ray import cloudpickle
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from shoal.actors.agent.models import Model
-from shoal.actors.spec.failure import ShoalError
+from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.link import Batch, Link, SessionLost
 from shoal.actors.spec.team import Team
+from shoal.actors.spec.values import digest
 from shoal.serve import logs
 
 if TYPE_CHECKING:
@@ -32,6 +35,10 @@ BEAT_S = 0.5
 GC_THRESHOLD = 50_000
 """Allocations between collections. Live work is many small objects, and few are garbage."""
 MAX_OPEN_CALLS = 100_000
+PIECE_BYTES = 2**16
+"""Ray keeps an argument over 100 KB in its object store, where a restart may no longer find it."""
+MAX_ARGUMENT_BYTES = 9 * 2**20
+"""Ray does the same with all that passes 10 MiB in one call."""
 ON_HEAD = {"node:__internal_head__": 0.001}
 """The one node that no autoscaler removes, so it keeps whatever is kept in files."""
 
@@ -43,6 +50,12 @@ def in_serve(name: str) -> str:
 
 def namespace_of(team: str) -> str:
     return f"shoal-{team}"
+
+
+def named_actors() -> list[tuple[str, str]]:
+    """The namespace and name of each that is not dead."""
+    actors: Any = ray.util.list_named_actors(all_namespaces=True)
+    return [(it["namespace"], it["name"]) for it in actors]
 
 
 def on_head(function: Callable[..., T], *arguments: object) -> T:
@@ -82,10 +95,16 @@ class RaySite:
 
     def join(self, role: str) -> Link:
         self.enter(role)
-        peer = f"{role}@{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:6]}"
-        line = _Line(self, peer, ray.get_runtime_context().current_actor)
+        mark = _mark(ray.get_runtime_context().get_actor_name())
+        peer = f"{role}@{socket.gethostname()}:{os.getpid()}:{mark}"
+        line = _Line(self, peer)
         threading.Thread(target=line.beat_forever, name="shoal-lease", daemon=True).start()
         return Link(peer, line.exchange)
+
+    def departed(self, peers: list[str]) -> list[str]:
+        """Serve gives each replica a name of its own, which Ray frees when the replica dies."""
+        alive = {_mark(name) for _, name in named_actors()}
+        return [peer for peer in peers if peer.rpartition(":")[2] not in alive]
 
     def supervisor(self) -> Any:
         return ray.get_actor("supervisor", self.namespace)
@@ -95,8 +114,8 @@ class RaySite:
         options: dict[str, Any] = {"name": name, "namespace": self.namespace, "num_cpus": 0}
         options |= {"lifetime": "detached", "get_if_exists": True, "max_restarts": -1}
         options |= {"max_concurrency": MAX_OPEN_CALLS, "resources": ON_HEAD}
-        remote: Any = ray.remote(actor)
-        return remote.options(**options).remote(*arguments)
+        remote: Any = ray.remote(_taking_pieces(actor))
+        return remote.options(**options).remote(*_pieces(arguments))
 
     def shared(self, actor: type, name: str, *arguments: object) -> Any:
         """One actor for the team, which is given the site, and which an update replaces."""
@@ -122,15 +141,35 @@ class RaySite:
         sys.path[:] = [it for it in sys.path if not any(Path(it).glob("team.y*ml"))]
 
 
+def _mark(actor_name: str | None) -> str:
+    return digest(actor_name)[:8]
+
+
+def _pieces(arguments: object) -> list[bytes]:
+    whole: bytes = cloudpickle.dumps(arguments)
+    if len(whole) > MAX_ARGUMENT_BYTES:
+        message = f"The team and its variables take over {MAX_ARGUMENT_BYTES >> 20} MiB."
+        raise ShoalError(f"{message} Move long text into skills.", Cause.INVALID)
+    return [whole[start : start + PIECE_BYTES] for start in range(0, len(whole), PIECE_BYTES)]
+
+
+def _taking_pieces(actor: Any) -> type:
+    async def begin(self: object, *pieces: bytes) -> None:
+        begun = actor.__init__(self, *cloudpickle.loads(b"".join(pieces)))
+        if inspect.isawaitable(begun):
+            await begun
+
+    return type(actor.__name__, (actor,), {"__init__": begin})
+
+
 def _read(file: Path) -> bytes:
     return file.read_bytes()
 
 
 class _Line:
-    def __init__(self, site: RaySite, peer: str, own_handle: Any) -> None:
+    def __init__(self, site: RaySite, peer: str) -> None:
         self._site = site
         self._peer = peer
-        self._own_handle = own_handle
         self._supervisor = site.supervisor()
 
     async def exchange(self, peer: str, session: str, messages: list[Any], opening: bool) -> Batch:
@@ -146,15 +185,10 @@ class _Line:
 
     def beat_forever(self) -> None:
         """On a thread, so that a function that blocks the event loop does not cost the lease."""
-        known = False
         while True:
-            try:
-                handle = None if known else self._own_handle
-                known = ray.get(self._supervisor.beat.remote(self._peer, handle))
-            except ActorDiedError:  # an update has replaced it
-                known = False
-                with contextlib.suppress(ValueError, RayError):
+            with contextlib.suppress(ValueError, RayError):
+                try:
+                    ray.get(self._supervisor.beat.remote(self._peer))
+                except ActorDiedError:  # an update has replaced it
                     self._supervisor = self._site.supervisor()
-            except RayError:
-                known = False
             time.sleep(BEAT_S)

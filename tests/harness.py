@@ -134,9 +134,7 @@ class Served:
         self.process.wait()
 
     def processes(self, title=""):
-        """This team's own processes whose command line matches the pattern `title`."""
-        root = psutil.Process(self.process.pid)
-        return [it for it in (root, *root.children(recursive=True)) if _has_title(it, title)]
+        return processes_under(self.process.pid, title)
 
     def replicas(self, agent):
         # While Serve calls a replica, its title ends in the method's name.
@@ -155,6 +153,12 @@ class Served:
 
     def cli(self, *arguments):
         return cli(*arguments, cwd=self.folder, env=self.env)
+
+
+def processes_under(pid, title=""):
+    """Of this process and all below it, those whose command line matches the pattern `title`."""
+    root = psutil.Process(pid)
+    return [it for it in (root, *root.children(recursive=True)) if _has_title(it, title)]
 
 
 def send(process, number):

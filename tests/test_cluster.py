@@ -11,13 +11,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 
 import shoal
 from shoal.serve.embedded_ray import ONE_MACHINE, QUIET
-from tests.harness import PATIENCE_S, Served, cli, copy_team, free_port, send, unique, until
+from tests.harness import (
+    PATIENCE_S,
+    Served,
+    cli,
+    copy_team,
+    free_port,
+    processes_under,
+    send,
+    unique,
+    until,
+)
 
 pytestmark = pytest.mark.full
 TOKEN = "cluster-token"
@@ -42,21 +51,20 @@ class Head:
         options += ["--num-cpus=2", '--resources={"scanner": 1}', "--include-dashboard=false"]
         options += [f"--ray-client-server-port={free_port()}", "--dashboard-agent-listen-port=0"]
         options += ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=200000000"]
-        self._process = subprocess.Popen(
+        self.process = subprocess.Popen(
             [Path(sys.executable).with_name("ray"), "start", "--head", "--block", *options],
             env=os.environ | self.env | {"PYTHONUNBUFFERED": "1"},
             stdout=subprocess.PIPE,
             text=True,
         )
-        assert any("Ray runtime started" in line for line in self._process.stdout)
+        assert any("Ray runtime started" in line for line in self.process.stdout)
 
     def destroy(self):
-        root = psutil.Process(self._process.pid)
-        processes = [root, *root.children(recursive=True)]
+        processes = processes_under(self.process.pid)
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in processes:
                 send(process, number)
-        self._process.communicate()
+        self.process.communicate()
         self._temp.cleanup()
 
     def cli(self, *arguments, cwd=None, env=None):
@@ -120,6 +128,19 @@ async def test_an_update_loses_no_job_and_no_servers_file(head, fleet):
     assert head.teams()["fleet"]["agents"]["mover"]["replicas"] == 1
     assert head.cli("down", "fleet").returncode == 0
     assert "No team fleet" in head.cli("down", "fleet").stderr
+
+
+async def test_a_large_teams_supervisor_restarts_when_its_deployer_is_gone(head, fleet):
+    file = yaml.safe_load((fleet / "team.yaml").read_text())
+    for number in range(30):
+        padded = {"description": f"{number} " * 2000, "run": "moves:look", "replicas": {"min": 0}}
+        file["agents"][f"spare-{number}"] = padded
+    (fleet / "team.yaml").write_text(yaml.safe_dump(file))
+    async with head.deploy(fleet) as team:
+        [supervisor] = processes_under(head.process.pid, "ray::Resident")
+        supervisor.kill()
+        assert "secret of 6" in str((await (await team.submit(to="scout")).result())["vault"])
+    assert head.cli("down", "fleet").returncode == 0
 
 
 def test_run_brings_a_team_up_and_takes_it_down(head, fleet):

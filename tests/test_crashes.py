@@ -115,6 +115,21 @@ async def test_a_side_effect_in_flight_outlives_the_supervisor_and_the_ingress(t
     assert steps(depot, job) == ["first", "pay", "last"] and len(model.requests) == 1
 
 
+async def test_a_restarted_supervisor_waits_out_no_dead_replicas_lease(tmp_path, model_urls):
+    folder = copy_team("depot", tmp_path)
+    file = folder / "team.yaml"
+    file.write_text(file.read_text().replace(f"lease: {LEASE_S}s", "lease: 1h"))
+    with Served(folder, env=model_urls) as depot:
+        async with depot.connect() as team:
+            job = await team.submit(f"linger {(gate := unique())}", to="porter")
+            await until(lambda: depot.lines(job.id))
+            for process in (supervisor(depot), porter(depot)):
+                process.kill()
+            await until(lambda: len(depot.lines(job.id)) == 2)
+            depot.open_gate(gate)
+            assert await job.result() == "alive"
+
+
 async def test_every_process_dies_in_the_middle_of_a_workflow(team, depot, model):
     job, gate = await held_errand(team, depot, "look", to="route")
     asking = await team.submit("call call refunds 1 2 3", to="porter")

@@ -8,7 +8,7 @@ import time
 from typing import Any, Protocol
 
 import ray
-from ray.exceptions import ActorDiedError, RayError
+from ray.exceptions import RayError
 
 from shoal.actors.spec.failure import ShoalError
 from shoal.actors.spec.messages import Drain, Hello
@@ -16,6 +16,7 @@ from shoal.actors.spec.queries import AgentLoad
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.demand import replicas_wanted, soon_needed, still_needed
 from shoal.actors.supervisor.store import claim_store
+from shoal.actors.supervisor.supervisor import Supervisor
 from shoal.actors.supervisor.switchboard import TICK_S, Switchboard
 
 PROBE_AFTER_S = 1.0
@@ -38,6 +39,20 @@ class Site(Protocol):
     def enter(self, role: str) -> None:
         """Takes on the team's environment."""
 
+    def departed(self, peers: list[str]) -> list[str]:
+        """Those whose process has ended."""
+
+
+class _Board(Switchboard):
+    """Stays closed when the store fails during a stop, and the scheduler is made anew."""
+
+    closing = False
+
+    def _loaded(self) -> Supervisor | None:
+        if supervisor := super()._loaded():
+            supervisor.scheduler.dispatcher.closing = self.closing
+        return supervisor
+
 
 class SupervisorActor:
     async def __init__(self, site: Site, database: str, tenure: str) -> None:  # type: ignore[misc]
@@ -47,16 +62,14 @@ class SupervisorActor:
         self._warm: set[str] = set()
         self._foreseen = 0.0
         self._store = claim_store(database, site.team.name, tenure)
-        self._board = Switchboard(site.team, self._store)
-        self._handles: dict[str, Any] = {}
-        self._probes: dict[str, asyncio.Task[None]] = {}
+        self._board = _Board(site.team, self._store)
         restarted = ray.get_runtime_context().was_current_actor_reconstructed
         with contextlib.suppress(ShoalError):  # with the store down, their leases run out later
             workers = list(self._board.supervisor.scheduler.dispatcher.workers)
             for worker in workers if tenure == site.release and not restarted else ():
                 self._board.lose(worker, died=False)  # they belonged to an earlier cluster
         gc.freeze()
-        self._clock = asyncio.create_task(self._keep_time())
+        self._chores = [asyncio.create_task(it) for it in (self._keep_time(), self._probe())]
 
     async def exchange(self, parcel: bytes) -> bytes:
         """Bytes, since Ray's own pickling would be a quarter of the cost of a call.
@@ -70,12 +83,9 @@ class SupervisorActor:
         replies = await self._board.exchange(peer, session, messages, release is not None)
         return pickle.dumps(replies)
 
-    async def beat(self, peer: str, handle: Any = None) -> bool:
-        """Renews the peer's lease. False asks for its actor handle."""
+    async def beat(self, peer: str) -> None:
+        """Renews the peer's lease."""
         self._board.hear(peer)
-        if handle is not None:
-            self._handles[peer] = handle
-        return peer in self._handles
 
     async def load(self) -> dict[str, AgentLoad]:
         return self._board.supervisor.scheduler.dispatcher.load()
@@ -92,19 +102,17 @@ class SupervisorActor:
 
     async def make_way(self, offered: set[str], patience_s: float) -> str | None:
         """Winds down for a successor whose team has these names, or says why it will not."""
-        scheduler = self._board.supervisor.scheduler
         if refusal := self._would_strand(offered):
             return refusal
-        scheduler.dispatcher.closing = True
-        settled = time.monotonic() + SETTLE_S
-        while time.monotonic() < settled and any(it.running for it in (await self.load()).values()):
-            await asyncio.sleep(DEMAND_EVERY_S)
+        self._board.closing, agreed = True, False
         try:
+            await self._settle()
             await asyncio.wait_for(self._close(), patience_s)
-            refusal = self._would_strand(offered)
+            agreed = (refusal := self._would_strand(offered)) is None
         except TimeoutError:
             refusal = f"A side effect has been in flight for {patience_s:g} s; try again later."
-        self._board.supervisor.scheduler.dispatcher.closing = refusal is None
+        finally:
+            self._board.closing = agreed
         return refusal
 
     async def check(self) -> None:
@@ -118,13 +126,25 @@ class SupervisorActor:
         finally:
             self._store.ownership.release()
 
+    async def _settle(self) -> None:
+        give_up = time.monotonic() + SETTLE_S
+        while time.monotonic() < give_up and any(it.running for it in (await self.load()).values()):
+            await asyncio.sleep(DEMAND_EVERY_S)
+
     async def _close(self) -> None:
         """Starts nothing more, and returns once no side effect is in flight."""
-        scheduler = self._board.supervisor.scheduler
-        scheduler.dispatcher.closing = True
-        while scheduler.calls.has_effects_in_flight():
+        self._board.closing = True
+        while self._may_have_effects_in_flight():
             await asyncio.sleep(TICK_S)
         await self._board.supervisor.telemetry.flush()
+
+    def _may_have_effects_in_flight(self) -> bool:
+        try:
+            return self._board.supervisor.scheduler.calls.has_effects_in_flight()
+        except ShoalError:
+            if self._board.superseded:
+                raise
+            return True  # results wait on their workers until the store is back
 
     def _would_strand(self, offered: set[str]) -> str | None:
         team, jobs = self._site.team, self._board.supervisor.scheduler.jobs
@@ -149,17 +169,13 @@ class SupervisorActor:
         while True:
             await asyncio.sleep(TICK_S)
             self._board.tick()
-            sessions = self._board.sessions
-            self._handles = {peer: it for peer, it in self._handles.items() if peer in sessions}
-            for peer in self._handles.keys() - self._probes.keys():
-                if sessions[peer].silent_ticks * TICK_S >= PROBE_AFTER_S:
-                    self._probes[peer] = asyncio.create_task(self._probe(peer, self._handles[peer]))
 
-    async def _probe(self, peer: str, handle: Any) -> None:
-        with contextlib.suppress(RayError):
-            try:
-                await handle.__ray_ready__.remote()
-            except ActorDiedError:
-                self._board.lose(peer, died=True)
-            finally:
-                del self._probes[peer]
+    async def _probe(self) -> None:
+        """It goes by peers' names, so it also finds those that died before this process began."""
+        while True:
+            await asyncio.sleep(TICK_S)
+            sessions = self._board.sessions.items()
+            silent = [peer for peer, it in sessions if it.silent_ticks * TICK_S >= PROBE_AFTER_S]
+            with contextlib.suppress(RayError):
+                for peer in await asyncio.to_thread(self._site.departed, silent) if silent else ():
+                    self._board.lose(peer, died=True)

@@ -28,7 +28,7 @@ from shoal.serve.cluster.release import Release, is_uploaded
 from shoal.serve.cluster.resident import STATE_PATIENCE_S, Deployed, Resident
 from shoal.serve.ports import listen, url_of
 from shoal.serve.scaling.capacity import Amounts, check_fit
-from shoal.serve.site import RaySite, in_serve, namespace_of
+from shoal.serve.site import RaySite, in_serve, named_actors, namespace_of
 from shoal.serve.state_folder import StateFolder
 
 ROUTE_PATIENCE_S = 60
@@ -231,7 +231,7 @@ def _launchable(team: Team) -> list[Amounts]:
         wanted = [agent.resources.amounts for agent in team.agents.values()]
         return [{key: math.inf for amounts in wanted for key in amounts}]
     launcher = Path.home() / "ray_bootstrap_config.yaml"
-    config = yaml.safe_load(launcher.read_text()) if launcher.exists() else {}
+    config = (launcher.exists() and yaml.safe_load(launcher.read_text())) or {}
     return [
         kind.get("resources", {})
         for kind in config.get("available_node_types", {}).values()
@@ -259,8 +259,7 @@ def _find(name: str) -> Deployed | None:
 
 
 def _team_names() -> list[str]:
-    actors: Any = ray.util.list_named_actors(all_namespaces=True)
-    spaces = [it["namespace"] for it in actors if it["name"] == "supervisor"]
+    spaces = [space for space, name in named_actors() if name == "supervisor"]
     start = namespace_of("")
     return sorted(it.removeprefix(start) for it in spaces if it.startswith(start))
 
