@@ -134,6 +134,30 @@ async def test_tokens_are_hashed_work_on_every_replica_and_can_be_revoked(tmp_pa
             assert (await late.get("/api/me")).status_code == 401
 
 
+async def test_revoking_a_token_ends_its_streams(tmp_path):
+    async with (
+        Lobby(tmp_path).ingress() as operator,
+        Visitor(operator.base_url, await operator.new_token(name="ada")) as ada,
+    ):
+        path = f"/api/jobs/{(await ada.post('/api/jobs', json={'to': 'script'})).json()['id']}"
+        async with ada.stream("GET", f"{path}/events") as response:
+            chunks = response.aiter_text()
+            assert "submitted" in await anext(chunks)
+            await operator.delete("/api/tokens/ada")
+            assert (await operator.post(f"{path}/amendments", json={"text": SECRET})).is_success
+            await operator.post(f"{path}/cancel")
+            assert SECRET not in "".join([chunk async for chunk in chunks])
+
+
+@pytest.mark.parametrize("field", ["text", "input", "context_id", "to"])
+async def test_half_a_character_is_refused_at_the_door(tmp_path, caplog, field):
+    async with Lobby(tmp_path).ingress() as operator:
+        body = json.dumps({"to": "script", field: "\ud83d"})
+        headers = {"Content-Type": "application/json"}
+        assert (await operator.post("/api/jobs", content=body, headers=headers)).status_code == 422
+    assert not [it for it in caplog.records if it.levelname == "ERROR"]
+
+
 async def test_a_sign_in_code_works_once_and_for_minutes(tmp_path, monkeypatch):
     async with Lobby(tmp_path).ingress() as operator, Visitor(operator.base_url, None) as browser:
 

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.requests import ClientDisconnect
@@ -55,7 +56,24 @@ class FrontDoor:
         async def replay() -> Message:
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
+        if token := scope.pop("named_token", None):
+            send = self._while_valid(token, send)
         return await self._app(scope, replay, send)
+
+    def _while_valid(self, token: str, send: Send) -> Send:
+        """Ends a stream at the first thing that it has to say after its token's end."""
+        ended = False
+
+        async def guarded(message: Message) -> None:
+            nonlocal ended
+            if ended:
+                return
+            if message.get("more_body"):
+                with suppress(ShoalError):  # with the supervisor away, nothing is revoked
+                    ended = await self._tokens.caller_for(token) is None
+            await send({"type": "http.response.body"} if ended else message)
+
+        return guarded
 
     async def _admit(self, scope: Scope, receive: Receive) -> bytes:
         settings, headers = self._settings, dict(scope["headers"])
@@ -65,7 +83,7 @@ class FrontDoor:
         if PUBLIC.fullmatch(f"{scope['method']} {path}"):
             most = MAX_PUBLIC_BODY_BYTES
         else:
-            caller = scope["caller"] = await self._identify(headers.get(b"authorization", b""))
+            caller = scope["caller"] = await self._identify(scope, headers)
             rate = caller.quota.requests_per_minute or settings.requests_per_minute
             self._rates.admit(caller.name, rate)
             most = settings.max_body
@@ -73,14 +91,15 @@ class FrontDoor:
         check_nesting(body, settings.max_nesting)
         return body
 
-    async def _identify(self, header: bytes) -> Caller:
-        scheme, _, given = header.partition(b" ")
+    async def _identify(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         token = given.strip() if scheme.lower() == b"bearer" else b""
         if token and hmac.compare_digest(token, self._token):
             return OPERATOR
         text = token.decode("latin-1")
         if text.startswith(TOKEN_PREFIX):
             if caller := await self._tokens.caller_for(text):
+                scope["named_token"] = text
                 return caller
         elif self._issuer and text.count(".") == 2:
             return await self._issuer.caller_for(text)
