@@ -5,7 +5,8 @@
 #   ray attach cluster-aws.yaml --port-forward 10001 --port-forward 8000
 #   shoal deploy TEAM --address ray://127.0.0.1:10001
 #
-# The head's disk goes with the instance, so keep the jobs in PostgreSQL (--store).
+# The head's disk holds the jobs, so it outlasts `ray down`, and is billed until you delete it.
+# With PostgreSQL (--store), a new cluster finds the jobs by itself.
 cluster_name: shoal
 max_workers: 20
 idle_timeout_minutes: 5
@@ -25,7 +26,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: c7i.2xlarge
-      BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}]
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256, DeleteOnTermination: false}}
   cpu:
     min_workers: 0
     max_workers: 16
@@ -41,7 +43,7 @@ available_node_types:
 
 file_mounts:
   ~/shoal: .
-rsync_exclude: [.git, .env, ".env.*", .shoal, ".venv*", __pycache__]
+rsync_exclude: [.git, .env, ".env.*", "*.env", .envrc, .shoal, ".venv*", __pycache__]
 rsync_filter: [.gitignore]
 
 setup_commands:

@@ -19,7 +19,7 @@ auth:
 
 file_mounts:
   ~/shoal: .
-rsync_exclude: [.git, .env, ".env.*", .shoal, ".venv*", __pycache__]
+rsync_exclude: [.git, .env, ".env.*", "*.env", .envrc, .shoal, ".venv*", __pycache__]
 rsync_filter: [.gitignore]
 
 setup_commands:

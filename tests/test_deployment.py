@@ -82,6 +82,23 @@ def test_an_update_leaves_what_the_team_wrote(tmp_path):
     assert os.access(target / "run.sh", os.X_OK)
 
 
+def test_an_update_never_replaces_or_deletes_the_teams_own_data(tmp_path):
+    source = write(tmp_path / "source", {"orders.db": "seed", "dropped.db": "seed"})
+    deliver(source, target := tmp_path / "node" / "team")
+    theirs = dict.fromkeys(("orders.db", "dropped.db", "made.db"), "real rows")
+    write(target, theirs)
+    (source / "dropped.db").unlink()
+    deliver(write(source, {"orders.db": "a trial at home", "made.db": "another"}), target)
+    assert {it.name: it.read_text() for it in target.iterdir()} == theirs
+
+
+def test_a_link_to_a_folder_above_is_refused(tmp_path):
+    write(tmp_path, {"team/steps.py": "", "private.txt": ""})
+    (tmp_path / "team" / "up").symlink_to("..")
+    with pytest.raises(ShoalError, match="up is a link"):
+        bundle.pack({"": tmp_path / "team"})
+
+
 def test_a_release_takes_only_the_variables_that_the_team_needs(tmp_path, environment):
     folder = copy_team("fleet", tmp_path)
     write(folder, {".env": "FLEET_SECRET=sesame\nLEDGER=here\nOTHER=private\nASKED=yes\n"})

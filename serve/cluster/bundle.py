@@ -6,6 +6,8 @@ MCP servers write there.
 
 import hashlib
 import io
+import logging
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
@@ -17,11 +19,15 @@ from shoal.actors.spec.failure import Cause, ShoalError
 
 MAX_BYTES = 100 * 2**20
 IGNORE_FILES = (".gitignore", ".rayignore")
-PRIVATE = GitIgnoreSpec.from_lines([".env", ".env.*", "*.env", ".envrc", ".git", "__pycache__"])
+PRIVATE = GitIgnoreSpec.from_lines(
+    [".env", ".env.*", "*.env", ".envrc", ".git", ".shoal", "__pycache__"]
+)
 STAYS_HOME = ("shoal.db", "pyvenv.cfg")
 """A folder that holds one of these is a team's state or a virtual environment."""
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
+
+log = logging.getLogger(__name__)
 
 
 def pack(folders: Mapping[str, Path]) -> bytes:
@@ -67,14 +73,34 @@ def unpack(folder: Path, wanted: str, fetch: Callable[[], bytes]) -> None:
         draft = folder.with_suffix(".new")
         draft.write_bytes(fetch())
         after = _contents(draft)
-        for name in before.keys() - after.keys():
-            (folder / name).unlink(missing_ok=True)
         folder.mkdir(exist_ok=True)
         with ZipFile(draft) as archive:
-            for name, (crc, mode) in after.items():
-                if before.get(name) != (crc, mode) or not (folder / name).exists():
-                    Path(archive.extract(name, folder)).chmod(mode)
+            # What goes comes first, since a folder may take a file's name.
+            for name in [*(before.keys() - after.keys()), *after]:
+                file, old, new = folder / name, before.get(name), after.get(name)
+                if file.exists() and old == new:
+                    continue
+                if file.exists() and _checksum(file) not in [it[0] for it in (old, new) if it]:
+                    log.warning("%s is not updated, since the team has written to it.", file)
+                elif new:
+                    _replace(file, archive.read(name), new[1], folder.with_suffix(".part"))
+                else:
+                    file.unlink(missing_ok=True)
         draft.replace(kept)
+
+
+def _checksum(file: Path) -> int | None:
+    """None for what no bundle can have held."""
+    could_be_ours = file.is_file() and file.stat().st_size <= MAX_BYTES
+    return zlib.crc32(file.read_bytes()) if could_be_ours else None
+
+
+def _replace(file: Path, content: bytes, mode: int, draft: Path) -> None:
+    """At one stroke, since half a file would pass for the team's own."""
+    draft.write_bytes(content)
+    draft.chmod(mode)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(file)
 
 
 def _contents(bundle: Path) -> dict[str, tuple[int, int]]:
@@ -92,6 +118,9 @@ def _walk(folder: Path, rules: Rules) -> Iterator[Path]:
         if path.is_file():
             yield path
         elif path.is_dir() and not any((path / mark).exists() for mark in STAYS_HOME):
+            if any(above.resolve().is_relative_to(path.resolve()) for above, _ in rules):
+                message = f"{path} is a link to a folder that holds it. List it in .rayignore."
+                raise ShoalError(message, Cause.INVALID)
             yield from _walk(path, rules)
 
 
