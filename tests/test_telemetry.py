@@ -210,7 +210,7 @@ async def test_a_collector_that_hangs_holds_up_no_job(tmp_path, collector, monke
     assert len(await bench.spans(collector)) == 6
 
 
-async def test_spans_go_by_grpc_too(tmp_path, monkeypatch):
+async def test_spans_go_by_grpc_too_in_batches_that_a_collector_takes(tmp_path, monkeypatch):
     class Collector(trace_service_pb2_grpc.TraceServiceServicer):
         spans = []
 
@@ -223,10 +223,14 @@ async def test_spans_go_by_grpc_too(tmp_path, monkeypatch):
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{port}")
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "GRPC")
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     bench = Bench(tmp_path)
-    a_job_with_secrets(bench)
-    assert len(await bench.spans(collector)) == 3
+    lease = bench.start()
+    for number in range(100):
+        bench.call(lease, Call(str(number), "tool", "f"), Outcome("鱼" * 16_000))
+    await bench.spans(collector)
+    await until(lambda: len(collector.spans) == 100)
     server.stop(None)
 
 

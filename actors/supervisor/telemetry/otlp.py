@@ -18,6 +18,8 @@ from shoal.actors.spec.tracing import Origin
 
 QUEUE_SPANS = 50_000
 """The SDK's 2,048 would lose spans of a single large fan-out. Past this, spans are dropped."""
+BATCH_WITH_CONTENT = 16
+"""A collector takes 4 MiB at a time over gRPC, and loses all of a batch that is larger."""
 
 
 @dataclass
@@ -35,13 +37,17 @@ class Span:
 class Exporter:
     """`send` only queues. The SDK's own thread talks to the collector."""
 
-    def __init__(self, service: str) -> None:
+    def __init__(self, service: str, with_content: bool) -> None:
         self._ids = _GivenIds()
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler  # as the variables say
         resource = Resource.create({SERVICE_NAME: service}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(ALWAYS_ON, resource, id_generator=self._ids)
         queue = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else QUEUE_SPANS
-        self._provider.add_span_processor(BatchSpanProcessor(_span_exporter(), queue))
+        small = with_content and not os.environ.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE")
+        batch = BATCH_WITH_CONTENT if small else None
+        self._provider.add_span_processor(
+            BatchSpanProcessor(_span_exporter(), queue, max_export_batch_size=batch)
+        )
         self._tracer = self._provider.get_tracer("shoal", version("shoal"))
 
     def samples(self, origin: Origin) -> bool:
@@ -82,9 +88,8 @@ def _context(trace_id: str, span: str | None, *, remote: bool, sampled: bool = T
 
 
 def _span_exporter() -> SpanExporter:
-    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
-        "OTEL_EXPORTER_OTLP_PROTOCOL"
-    )
+    general = os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "")
+    protocol = (os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or general).strip().lower()
     if protocol == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
 

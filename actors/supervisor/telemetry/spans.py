@@ -23,9 +23,9 @@ _exporter = cache(Exporter)  # its queue outlives a supervisor that starts over
 class Spans:
     def __init__(self, team: Team) -> None:
         self._team = team
-        self.exporter = _exporter(team.name)
         capture = os.environ.get(CAPTURE_CONTENT, "").strip().lower()
         self._with_content = capture in ("true", "span_only", "span_and_event")
+        self.exporter = _exporter(team.name, self._with_content)
         self._spent: dict[Job, set[str]] = defaultdict(set)
         """Ids that have been sent. Others' spans hang on them, so a first try always gets its."""
 
