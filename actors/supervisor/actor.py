@@ -5,7 +5,7 @@ import contextlib
 import gc
 import pickle
 import time
-from typing import Any, Protocol
+from typing import Protocol
 
 import ray
 from ray.exceptions import RayError
