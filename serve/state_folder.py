@@ -1,6 +1,5 @@
 """A team's state on this machine: its store, its token, and who is serving it."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -71,6 +70,8 @@ class StateFolder:
             file = (self.path / "server.json").open("rb")
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
+        import fcntl  # late, since the client imports this module on any system
+
         with file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -81,6 +82,8 @@ class StateFolder:
     @contextmanager
     def announced(self, url: str) -> Iterator[None]:
         """The file counts only while it is locked, which ends with this process."""
+        import fcntl
+
         file = self._write("server.json", Server(pid=os.getpid(), url=url).model_dump_json())
         with file.open("r+b") as held:
             fcntl.flock(held, fcntl.LOCK_EX)

@@ -109,5 +109,5 @@ def test_a_change_whose_reply_is_lost_is_not_sent_again(shop, monkeypatch):
         raise ShoalError("No answer.", Cause.UNAVAILABLE)
 
     with pytest.raises(ShoalError, match="No answer"):
-        reach(Place(shop.folder), change)
+        reach(Place(shop.folder), change, once=True)
     assert len(sent) == 1

@@ -26,54 +26,56 @@ START_PATIENCE_S = 120
 """For another process that holds the state and is still starting."""
 RESTART_PATIENCE_S = 30
 """For Ray to replace an actor of a team that this process serves."""
-PATIENCE_S = 10
+URL_PATIENCE_S = 10
 GLANCE_S = 2
 
 
-def reach(place: Place, action: Action[T], *, runs_jobs: bool = False) -> T:
+def reach(place: Place, action: Action[T], *, runs_jobs: bool = False, once: bool = False) -> T:
     """Without a server, `runs_jobs` starts one for the while; otherwise the store alone will do.
 
-    An action that runs jobs starts again if its server goes away, so it must be safe to repeat.
+    If the server goes away the action starts again. One that is not safe to repeat asks for `once`.
     """
     state = place.state_folder()
     if place.url:
         _refuse_model(place, place.url)
-        return _act(action, place.url, state.token_for(place.url))
-    began = None
+        return _act(action, place.url, state.token_for(place.url), URL_PATIENCE_S)
+    is_spent = False
 
-    async def once_it_answers(client: Client) -> T:
-        nonlocal began
-        await client.wire.request("GET", "/api/me")
-        began = time.monotonic()
+    async def attempt(client: Client) -> T:
+        nonlocal is_spent
+        if once:
+            await client.wire.get("/api/me")  # the server may still be starting
+            is_spent = True
         return await action(client)
 
     give_up = time.monotonic() + START_PATIENCE_S
     while True:
+        began = time.monotonic()
         with ExitStack() as stack:
             try:
                 if server := state.server():
                     _refuse_model(place, server.url)
-                    patience = GLANCE_S if runs_jobs else PATIENCE_S
-                    return _act(once_it_answers, server.url, state.token(), patience)
+                    return _act(attempt, server.url, state.token(), GLANCE_S)
                 _load(place)  # a wrong folder is reported before any state is made in it
                 stack.enter_context(state.owned())
             except ShoalError as error:
-                may_pass = isinstance(error, StateInUse) or error.cause is Cause.UNAVAILABLE
-                if began and time.monotonic() > began + 2 * GLANCE_S:  # it was there for a while
+                if time.monotonic() > began + 2 * GLANCE_S:  # it was there for a while
                     give_up = time.monotonic() + START_PATIENCE_S
-                if not may_pass or (began and not runs_jobs) or time.monotonic() > give_up:
+                may_pass = isinstance(error, StateInUse) or error.cause is Cause.UNAVAILABLE
+                if is_spent or not may_pass or time.monotonic() > give_up:
                     raise
             else:
                 return (_serve if runs_jobs else _open_store)(place, state, action)
-        began = None
         time.sleep(0.1)
 
 
 def ask(place: Place, method: str, path: str, body: object = None, **parameters: object) -> Any:
     """One request to the team's REST API."""
-    return from_json(
-        reach(place, lambda client: client.wire.request(method, path, body, **parameters))
-    )
+
+    async def send(client: Client) -> bytes:
+        return await client.wire.request(method, path, body, **parameters)
+
+    return from_json(reach(place, send, once=method != "GET"))
 
 
 def check_runnable(place: Place) -> None:
@@ -117,7 +119,7 @@ def _act(
     action: Action[T],
     url: str,
     token: str | None,
-    patience: float = PATIENCE_S,
+    patience: float,
     transport: httpx.AsyncBaseTransport | None = None,
 ) -> T:
     async def act() -> T:

@@ -135,7 +135,7 @@ def answer(
         raise click.UsageError("Give an answer, --approve or --reject.")
     give = Job.approve if approve else Job.reject if reject else Job.answer
     given = value if text is None else text
-    status = reach(place, lambda client: give(client.job(job), given, question=question))
+    status = reach(place, lambda client: give(client.job(job), given, question=question), once=True)
     _go_on(place, status, detach, out, as_json)
 
 
@@ -158,7 +158,7 @@ def retry(
         old = client.job(job)
         return await ((await old.fork(step)).status() if step else old.retry())
 
-    _go_on(place, reach(place, again), detach, out, as_json)
+    _go_on(place, reach(place, again, once=True), detach, out, as_json)
 
 
 @click.command()
@@ -221,7 +221,7 @@ def _go_on(
 def _change(place: Place, action: "Action[JobStatus]", as_json: bool) -> None:
     from shoal.cli.reach import reach
 
-    _print(reach(place, action), as_json)
+    _print(reach(place, action, once=True), as_json)
 
 
 def _print(status: "JobStatus", as_json: bool) -> None:
