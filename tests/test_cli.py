@@ -101,12 +101,12 @@ def test_submit_watch_cancel_and_retry(shop):
 
 
 def test_watch_prints_events_and_writes_the_files(studio_server, tmp_path):
-    calls = json.dumps([["files.write", {"path": "回执.txt", "text": "paid"}]])
+    calls = json.dumps([["files.write", {"path": "reports/回执.txt", "text": "paid"}]])
     job = studio_server.cli("submit", "tools", "--to", "clerk", "--input", calls).stdout.strip()
     watched = studio_server.cli("watch", job, "--json", "--out", tmp_path)
     first, *_, last = map(json.loads, watched.stdout.splitlines())
     assert (first["kind"], last["state"]) == ("submitted", "completed")
-    assert (tmp_path / "回执.txt").read_text() == "paid"
+    assert (tmp_path / "reports" / "回执.txt").read_text() == "paid"
 
 
 def test_a_folder_brings_no_hidden_file_and_no_link(tmp_path, monkeypatch, capsys):
