@@ -1,6 +1,7 @@
 """CPU for a model turn, against a model server that answers at once. Shoal journals each turn."""
 
 import asyncio
+from dataclasses import replace
 
 from benchmarks.measure import SHOAL, Row, Target, costs, verify
 from benchmarks.sizes import Size
@@ -35,10 +36,12 @@ async def _measure(name: str, run, size: Size, repeats: int, others=list) -> Non
 async def peers(stage: Stage) -> None:
     from benchmarks.peers import agents
 
+    # They batch nothing across runs, so half as many give the same cost for a turn.
+    size = replace(stage.size, runs=stage.size.runs // 2)
     for name in FRAMEWORKS:
         async with stage.attempt(f"turns of {name}", limit_s=2 * LIMIT_S):
             run = agents.FRAMEWORKS[name](stage.model_url)
-            await _measure(name, run, stage.size, stage.size.peer_repeats)
+            await _measure(name, run, size, size.peer_repeats)
 
 
 async def shoal(stage: Stage, cluster: Cluster) -> None:
