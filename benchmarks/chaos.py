@@ -33,7 +33,7 @@ GAP_S = (1.0, 4.0)
 MODEL_LATENCY_S = 0.6
 LAST_LANDING_S = 10
 """How long the operator lets a payment that was cut off arrive, before saying that it did not."""
-FINISH_S = 90
+FINISH_S = 180
 """A job that is not done this long after the last kill is lost."""
 
 

@@ -137,11 +137,12 @@ class A2A(Door):
     async def follow(self, to, text, opened):
         call = rpc("SendStreamingMessage", message=a2a_message({"text": text}))
         async for frame in self._frames("POST", f"/agents/{to}/", call):
-            if "task" in frame["result"]:
+            if task := frame["result"].get("task"):
+                artifacts = task.get("artifacts", [])
                 opened()
             elif update := frame["result"].get("artifactUpdate"):
-                output = update["artifact"]["parts"][0]["text"]
-        return output
+                artifacts.append(update["artifact"])
+        return artifacts[0]["parts"][0]["text"]
 
     async def approve(self, job):
         await self._send(None, {"data": {"action": "approve"}}, taskId=job)
