@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-import httpx
+import httpx2
 from pydantic import TypeAdapter, ValidationError
 
 from shoal.actors.spec.events import Event
@@ -41,7 +41,7 @@ async def connect(
     token: str | None = None,
     *,
     patience: float = PATIENCE_S,
-    transport: httpx.AsyncBaseTransport | None = None,
+    transport: httpx2.AsyncBaseTransport | None = None,
 ) -> AsyncIterator["Client"]:
     """By default SHOAL_URL and SHOAL_TOKEN, or else the team served from the current folder.
 
@@ -56,11 +56,11 @@ async def connect(
         raise ShoalError(f"'{url}' is not a URL such as http://127.0.0.1:8000.", Cause.INVALID)
     token = token or state.token_for(url)
     headers = {"Content-Type": "application/json"}
-    async with httpx.AsyncClient(
+    async with httpx2.AsyncClient(
         base_url=url,
         headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
-        timeout=httpx.Timeout(SILENCE_S, connect=10),
-        limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
+        timeout=httpx2.Timeout(SILENCE_S, connect=10),
+        limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),
         trust_env=parts.hostname not in LOOPBACK,
         transport=transport,
         verify=tls_settings(),

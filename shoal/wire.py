@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-import httpx
+import httpx2
 from pydantic_core import from_json, to_json
 
 from shoal.actors.spec.failure import Cause, ShoalError
@@ -34,7 +34,7 @@ def tls_settings() -> ssl.SSLContext | bool:
 
 
 class Wire:
-    def __init__(self, http: httpx.AsyncClient, patience_s: float) -> None:
+    def __init__(self, http: httpx2.AsyncClient, patience_s: float) -> None:
         self._http = http
         self._patience_s = patience_s
 
@@ -51,7 +51,7 @@ class Wire:
     async def lines(
         self, method: str, path: str, body: Json = None, **parameters: Any
     ) -> AsyncGenerator[bytes]:
-        # httpx's own line splitter also breaks at U+2028 and the like, which JSON text may hold.
+        # httpx2's own line splitter also breaks at U+2028 and the like, which JSON text may hold.
         pieces: list[bytes] = []
         async with aclosing(self._chunks(method, path, body, parameters)) as chunks:
             async for chunk in chunks:
@@ -88,14 +88,14 @@ class Wire:
                 cause = Cause.INTERRUPTED
                 async for chunk in response.aiter_bytes():
                     yield chunk
-        except httpx.TransportError as error:
+        except httpx2.TransportError as error:
             message = f"Cannot reach the team at {self._http.base_url}: {error or 'no answer'}."
             if "CERTIFICATE_VERIFY_FAILED" in message:
                 message, cause = f"{message} SHOAL_CA names a private authority.", Cause.REFUSED
             raise ShoalError(message, cause) from None
 
 
-def _refusal(response: httpx.Response) -> ShoalError:
+def _refusal(response: httpx2.Response) -> ShoalError:
     wait = response.headers.get("retry-after", "")
     retry_after = float(wait) if wait.isdigit() else None
     if response.status_code == 401:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import httpx
+import httpx2
 from pydantic_core import from_json
 
 from shoal.actors.spec.failure import Cause, ShoalError
@@ -112,7 +112,7 @@ def _open_store(place: Place, state: StateFolder, action: Action[T]) -> T:
     from shoal.serve.unserved import unserved
 
     with unserved(_load(place), state) as app:
-        return _act(action, "http://localhost", state.token(), 0, httpx.ASGITransport(app))
+        return _act(action, "http://localhost", state.token(), 0, httpx2.ASGITransport(app))
 
 
 def _act(
@@ -120,7 +120,7 @@ def _act(
     url: str,
     token: str | None,
     patience: float,
-    transport: httpx.AsyncBaseTransport | None = None,
+    transport: httpx2.AsyncBaseTransport | None = None,
 ) -> T:
     async def act() -> T:
         async with connect(url, token, patience=patience, transport=transport) as client:
