@@ -1,7 +1,7 @@
 """Finds the agent, workflow, skill or tool whose description fits a request."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -34,7 +34,8 @@ class _Bar:
 
 
 # Set high: an unsure answer costs one model call, while a wrong one costs the job.
-_CLEAR = {"meaning": _Bar(score=0.45, lead=0.1), "words": _Bar(score=1.5, lead=1.5)}
+_CLEAR = {"meaning": _Bar(score=0.6, lead=0.15), "words": _Bar(score=1.5, lead=1.5)}
+_LIKELY = {"meaning": _Bar(score=0.45, lead=0.12), "words": _Bar(score=1.5, lead=1.5)}
 
 
 class Matcher:
@@ -46,7 +47,6 @@ class Matcher:
 
     def __init__(self, candidates: Mapping[str, str], by: By = "meaning") -> None:
         self._by = by
-        self._bar = _CLEAR[by]
         self._names = list(candidates)
         self._texts = [
             _readable(f"{re.sub(r'[-_./]+', ' ', name)}: {description}")
@@ -64,12 +64,23 @@ class Matcher:
 
     def clear_match(self, query: str) -> str | None:
         """The one candidate that fits well and far better than the next, if there is one."""
-        ranked = self.rank(query, 2)
-        if not ranked or ranked[0].score < self._bar.score:
+        ranked, bar = self.rank(query, 2), _CLEAR[self._by]
+        if not ranked or ranked[0].score < bar.score:
             return None
         best, *rivals = ranked
-        is_close = any(best.score - rival.score < self._bar.lead for rival in rivals)
+        is_close = any(best.score - rival.score < bar.lead for rival in rivals)
         return None if is_close else best.name
+
+    def contenders(self, query: str, glosses: Sequence[str]) -> tuple[list[str], bool]:
+        """Those that come close to the best, and whether the best is likely to fit.
+
+        Each gloss says in other words what one part of the query is about.
+        """
+        bar, own = _LIKELY[self._by], self._scores(_readable(query))
+        parts = np.array([(own + self._scores(_readable(it))) / 2 for it in glosses] or [own])
+        behind = (parts.max(axis=1, keepdims=True) - parts).min(axis=0)
+        rows = [row for row in np.argsort(behind, kind="stable") if behind[row] < bar.lead]
+        return [self._names[row] for row in rows], bool(parts.max() >= bar.score)
 
     def _scores(self, query: str) -> Floats:
         shared = self._words.scores(query)

@@ -8,6 +8,9 @@ from pydantic import BaseModel, Field, model_validator
 from shoal.actors.spec.plan import Plan, Step
 
 REQUEST_LINE = "\n\nThis is one part of the request: {{ text }}"
+NOBODY = "nobody"
+"""The agent of a plan's first step, if the request fits no real one."""
+NOBODY_LINE = f"- {NOBODY}: For a request that is the job of none of these."
 
 
 class OutlineStep(BaseModel):
@@ -48,6 +51,8 @@ class KeptPlan(BaseModel):
     id: str
     request: str
     outline: Outline
+    kept: float = 0
+    """When it was made, in Unix time."""
 
 
 def plans_scope(caller: str, team_version: str) -> str:

@@ -13,6 +13,8 @@ from shoal.actors.spec.values import Json, as_text
 from shoal.actors.spec.work import Call
 
 NOBODY_FITS = "No agent seems to fit this request. Name one, or say more."
+MAX_INPUT_CHARS = 2000
+"""A request with no text is routed and planned by this much of its input."""
 
 
 class Lead:
@@ -28,16 +30,18 @@ class _NotTaken(Exception):
 
 async def _lead(run: Run) -> Json:
     roster, text, history = Roster(run), run.envelope.text, await run.history()
+    given = run.envelope.input
     await roster.refresh("")
     keys = (f"#{round}" for round in itertools.count(1))
     while True:
         key = next(keys)
         with suppress(_NotTaken):
             # A follow-up such as "and for May?" cannot be matched without what came before.
-            route = roster.router(text, by_meaning=not history)
+            wish = text if text.strip() or given is None else as_text(given)[:MAX_INPUT_CHARS]
+            route = roster.router(text, None if history else wish)
             if chosen := await run.look_up(f"route{key}", route):
                 return await _hand_over(run, roster, key, chosen, text)
-            planner = Planner(run, roster, key, text, history)
+            planner = Planner(run, roster, key, wish, history)
             outline = await planner.outline()
             if len(outline.steps) == 1 and not run.kit.team.planning.approve:
                 [ablest] = await run.look_up(f"staff{key}", roster.ablest([outline.steps[0].agent]))

@@ -1,33 +1,30 @@
 """Getting a valid plan: one that was kept, or a new one from the model."""
 
 from collections import Counter
+from dataclasses import replace
 
 from pydantic import ValidationError
 
 from shoal.actors.agent.consult import consult
+from shoal.actors.agent.lead import coaching
+from shoal.actors.agent.lead.memory import Memory
 from shoal.actors.agent.lead.roster import Roster
 from shoal.actors.agent.loop import parse_answer
-from shoal.actors.agent.matching import match
 from shoal.actors.agent.run import Run
-from shoal.actors.spec.chat import Message, Prompt, UserMessage
+from shoal.actors.spec.chat import Prompt, UserMessage
 from shoal.actors.spec.checks import plan_problems, unknown
 from shoal.actors.spec.failure import ShoalError
-from shoal.actors.spec.outline import KeptPlan, Outline, OutlineStep, plans_scope
-from shoal.actors.spec.queries import GetRecords, PutRecord
-from shoal.actors.spec.values import Json, as_text, digest
+from shoal.actors.spec.outline import NOBODY, NOBODY_LINE, Outline, OutlineStep
+from shoal.actors.spec.values import Json, as_text
 
 TRIES = 3
 WORKFLOW_EXAMPLES = 2
-EXAMPLE_STEPS = 6
-NOBODY = "nobody"
-LOCAL_SHORTLIST = 5
-"""A small model that is shown many more agents than this tends to pick the first."""
-INSTRUCTIONS = f"""\
+EXAMPLE_STEPS = range(2, 7)
+INSTRUCTIONS = """\
 You divide a request among agents. Reply with JSON only:
-{{"about": "...", "steps": [{{"agent": "...", "name": "...", "task": "...", "needs": []}}]}}
-- "about" says in a few English words what the request is about.
-- Use as few steps as you can: one, if one agent can do it all.
-- "agent" is the agent whose job that is, or "{NOBODY}" if it is the job of none of them.
+{"steps": [{"agent": "...", "task": "...", "name": "...", "needs": []}]}
+- Use as few steps as you can. Most requests need only one.
+- "agent" is the agent whose job that is.
 - "task" is a short instruction. Put no answers, dates or numbers in it unless the request has them.
 - "needs" lists the names of the steps whose results this step uses."""
 
@@ -36,31 +33,31 @@ class Planner:
     def __init__(
         self, run: Run, roster: Roster, key: str, request: str, history: list[dict[str, Json]]
     ) -> None:
-        self.key = key
+        self._key = key
         self._run = run
         self._roster = roster
         self._request = request
         self._history = history
         self._team = run.kit.team
-        self._scope = plans_scope(run.envelope.caller, self._team.version)
-        self._id = digest(" ".join(request.split()))[:12]
-        self._known: Json = None
+        self._is_small = self._team.models[self._team.planning.model].provider == "local"
+        self._memory = Memory(run, request)
 
     async def outline(self) -> Outline:
-        self._known = await self._run.look_up(f"plans{self.key}", self._recall)
-        same = self._known["same"]
-        if same and not self._history and not self.problem(outline := Outline(**same)):
+        same = (
+            None
+            if self._history
+            else await self._run.look_up(f"kept{self._key}", self._memory.same)
+        )
+        if same and not self.problem(outline := Outline(**same)):
             return outline
-        return await self._ask(f"plan{self.key}", "")
+        return await self._ask(f"plan{self._key}", "")
 
     async def replan(self, number: int, setback: str) -> Outline:
-        return await self._ask(f"replan{self.key}#{number}", setback)
+        return await self._ask(f"replan{self._key}#{number}", setback)
 
     async def keep(self, outline: Outline) -> None:
-        standalone = not (self._history or self._run.envelope.amendments)
-        if standalone and outline.holds_only_values_of(self._request):
-            kept = KeptPlan(id=self._id, request=self._request, outline=outline)
-            await self._run.kit.link.ask(PutRecord(self._scope, self._id, kept.model_dump()))
+        if not (self._history or self._run.envelope.amendments):
+            await self._memory.keep(outline)
 
     def problem(self, outline: Outline) -> str | None:
         if not (steps := outline.steps):
@@ -86,48 +83,42 @@ class Planner:
             return f"its steps may need {wanted} tokens and the budget has {left}; use fewer"
         return None
 
-    async def _recall(self) -> Json:
-        records = await self._run.kit.link.ask(GetRecords(self._scope))
-        kept = {record.key: record.value for record in records}
-        same = kept.pop(self._id, None)
-        usable = {
-            id: plan["request"]
-            for id, plan in kept.items()
-            if len(plan["outline"]["steps"]) > 1 and not self.problem(Outline(**plan["outline"]))
-        }
-        ranked = await match(self._team, usable, lambda it: it.rank(self._request, 1))
-        return {
-            "same": same and same["outline"],
-            "similar": [kept[it.name] for it in ranked],
-            "agents": await self._shortlist(),
-        }
+    async def _choices(self, key: str) -> list[str]:
+        run, roster = self._run, self._roster
+        request = "\n".join([self._request, *(it["text"] for it in self._history[-1:])])
+        if self._is_small:
+            return await coaching.narrow(run, f"#{key}", roster.descriptions, request)
+        return [*await run.look_up(f"shortlist#{key}", lambda: roster.shortlist(request)), NOBODY]
 
-    async def _shortlist(self) -> list[str]:
-        everyone = self._roster.descriptions
-        is_small = self._team.models[self._team.planning.model].provider == "local"
-        if not is_small or len(everyone) <= LOCAL_SHORTLIST:
-            return await self._roster.shortlist(self._request)
-        ranked = await match(self._team, everyone, lambda it: it.rank(self._request))
-        return list(dict.fromkeys([*(it.name for it in ranked), *everyone]))[:LOCAL_SHORTLIST]
-
-    async def _ask(self, key: str, setback: str) -> Outline:
-        agents = [name for name in self._known["agents"] if name in self._roster.descriptions]
-        if not agents:
-            return Outline(steps=[])
-        system = "\n\n".join(
-            [INSTRUCTIONS, *self._examples(), f"Agents:\n{self._roster.listing(agents)}"]
+    async def _prompt(self, key: str, choices: list[str], setback: str) -> Prompt:
+        similar = await self._run.look_up(
+            f"similar#{key}", lambda: self._memory.similar(lambda it: not self.problem(it))
         )
-        parts = [_example(it["request"], it["outline"]) for it in self._known["similar"]]
+        parts = [_example(similar["request"], similar["outline"])] if similar else []
         parts += [
             f"Earlier request: {it['text']}\nIts answer: {as_text(it['output'])}"
             for it in self._history
         ]
         parts += [f"Request: {self._request}", *self._run.envelope.amendments, setback]
-        messages: list[Message] = [UserMessage("\n\n".join(filter(None, parts)))]
+        lines = [NOBODY_LINE if it == NOBODY else self._roster.listing([it]) for it in choices]
+        system, agents = [INSTRUCTIONS, *self._examples()], "\n".join(["Agents:", *lines])
+        # What is the same for every request comes first, for the sake of the model's cache.
+        if self._is_small:
+            messages = [*coaching.PLAN_LESSONS, UserMessage(_paragraphs(agents, *parts))]
+        else:
+            system, messages = [*system, agents], [UserMessage(_paragraphs(*parts))]
+        return Prompt(_paragraphs(*system), messages, (), _schema(choices))
+
+    async def _ask(self, key: str, setback: str) -> Outline:
+        known = (*self._roster.descriptions, NOBODY)
+        choices = [name for name in await self._choices(key) if name in known]
+        if set(choices) <= {NOBODY}:
+            return Outline(steps=[])
+        if len(choices) == 1 and not setback:
+            return Outline(steps=[OutlineStep(agent=choices[0], name="only", task=self._request)])
+        prompt = await self._prompt(key, choices, setback)
         for attempt in range(TRIES):
-            reply = await consult(
-                self._run, f"{key}#{attempt}", Prompt(system, messages, (), _schema(agents))
-            )
+            reply = await consult(self._run, f"{key}#{attempt}", prompt)
             try:
                 outline = Outline.model_validate(parse_answer(reply, as_json=True))
                 if any(step.agent == NOBODY for step in outline.steps[:1]):
@@ -139,7 +130,8 @@ class Planner:
                 problem = f"{'.'.join(map(str, first['loc'])) or 'it'}: {first['msg']}"
             except ShoalError as error:
                 problem = str(error)
-            messages += [reply, UserMessage(f"That plan is wrong: {problem}. Send it again.")]
+            correction = UserMessage(f"That plan is wrong: {problem}. Send it again.")
+            prompt = replace(prompt, messages=[*prompt.messages, reply, correction])
         raise ShoalError(f"The planner gave no valid plan in {TRIES} tries: {problem}")
 
     def _examples(self) -> list[str]:
@@ -149,7 +141,7 @@ class Planner:
                 OutlineStep(name=name, agent=step.agent, task=step.task or "", needs=step.needs)
                 for name, step in workflow.steps.items()
             ]
-            if len(steps) <= EXAMPLE_STEPS and all(
+            if len(steps) in EXAMPLE_STEPS and all(
                 it.agent in self._roster.offerings for it in steps
             ):
                 for step in steps:  # a template would teach the model to write templates
@@ -162,11 +154,15 @@ def _example(request: str, outline: Json) -> str:
     return f"Example request: {request}\nIts plan: {as_text(outline)}"
 
 
-def _schema(agents: list[str]) -> Json:
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _schema(choices: list[str]) -> Json:
     text = {"type": "string"}
-    fields = {"agent": {"enum": [*agents, NOBODY]}, "name": text, "task": text}
+    fields = {"agent": {"enum": choices}, "task": text, "name": text}
     step = _closed({**fields, "needs": {"type": "array", "items": text}})
-    return _closed({"about": text, "steps": {"type": "array", "items": step}})
+    return _closed({"steps": {"type": "array", "items": step}})
 
 
 def _closed(properties: dict[str, Json]) -> Json:

@@ -122,16 +122,16 @@ class Roster:
         )
         return list(dict.fromkeys([*(it.name for it in ranked), *self.descriptions]))[:MAX_SHOWN]
 
-    def router(self, text: str, *, by_meaning: bool) -> Callable[[], Awaitable[str | None]]:
-        """Finds the one that a rule names, or else a clear match."""
+    def router(self, text: str, wish: str | None) -> Callable[[], Awaitable[str | None]]:
+        """Finds the one that a rule names, or else a clear match for `wish`."""
 
         async def route() -> str | None:
             if ruled := next((name for name in self.offerings if self._claims(name, text)), None):
                 await self._note_choices([ruled])
                 return ruled
             team = self._run.kit.team
-            if by_meaning and (
-                clear := await match(team, self.descriptions, lambda it: it.clear_match(text))
+            if wish and (
+                clear := await match(team, self.descriptions, lambda it: it.clear_match(wish))
             ):
                 return (await self.ablest([clear])())[0]
             return None

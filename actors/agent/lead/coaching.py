@@ -1,0 +1,73 @@
+"""What the small local model needs before it can plan: few agents to choose from, and lessons.
+
+Shown thirty agents, it favours the first. It can name the trade that a request calls for, though,
+and the matcher finds an agent from that far better than from the request alone.
+"""
+
+import json
+from collections.abc import Mapping
+
+from shoal.actors.agent.consult import consult
+from shoal.actors.agent.matching import match
+from shoal.actors.agent.run import Run
+from shoal.actors.spec.chat import Message, Prompt, Reply, UserMessage
+from shoal.actors.spec.outline import NOBODY, NOBODY_LINE
+
+FEW = 5
+MAX_TRADES = 3
+MAX_REQUEST_CHARS = 1000
+NAME_THE_TRADE = (
+    "You name the specialist who should handle a request, and their job, in one short English line."
+    " Add a line only for a second, separate request. You never answer the request."
+)
+
+
+def _lessons(answers: Mapping[str, str]) -> list[Message]:
+    return [it for asked, answer in answers.items() for it in (UserMessage(asked), Reply(answer))]
+
+
+def _plan(*steps: tuple[str, str, str, list[str]]) -> str:
+    fields = ("agent", "task", "name", "needs")
+    return json.dumps({"steps": [dict(zip(fields, step, strict=True)) for step in steps]})
+
+
+_BRAKES = "My brakes squeak and I'm worried. What now?"
+_TULIPS = "Buy some tulips and have them sent to my office."
+_AGENTS = (
+    "Agents:\n- garage: Repairs cars.\n- florist: Sells flowers and knows their prices.\n"
+    f"- courier: Delivers packages.\n{NOBODY_LINE}"
+)
+TRADE_LESSONS = _lessons(
+    {
+        _BRAKES: "Car mechanic: inspects and repairs vehicles.",
+        "今晚六点还有两个人的位子吗？": "Restaurant host: takes table reservations.",
+        _TULIPS: "Florist: sells flowers.\nCourier: delivers packages.",
+        "Is it too late to prune my roses?": "Gardener: advises on caring for plants.",
+    }
+)
+PLAN_LESSONS = _lessons(
+    {
+        f"{_AGENTS}\n\nRequest: {_BRAKES}": _plan(("garage", "Check the brakes.", "check", [])),
+        "Request: How tall is Mount Fuji?": _plan((NOBODY, "Answer.", "answer", [])),
+        f"Request: {_TULIPS}": _plan(
+            ("florist", "Sell tulips.", "buy", []),
+            ("courier", "Deliver the tulips.", "send", ["buy"]),
+        ),
+    }
+)
+
+
+async def narrow(run: Run, key: str, descriptions: Mapping[str, str], request: str) -> list[str]:
+    """The few agents worth showing. NOBODY is among them unless one of them surely fits."""
+    if len(descriptions) <= FEW:
+        return [*descriptions, NOBODY]
+    prompt = Prompt(NAME_THE_TRADE, [*TRADE_LESSONS, UserMessage(request[:MAX_REQUEST_CHARS])])
+    trades = (await consult(run, f"trade{key}", prompt)).text.strip().splitlines()[:MAX_TRADES]
+
+    async def contenders() -> list[str]:
+        names, surely = await match(
+            run.kit.team, descriptions, lambda it: it.contenders(request, trades)
+        )
+        return names[:FEW] if surely else [*names[:FEW], NOBODY]
+
+    return list(await run.look_up(f"contenders{key}", contenders))
