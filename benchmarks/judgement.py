@@ -66,7 +66,9 @@ async def routing(client) -> None:
         chosen = {it.agent for it in (await job.detail()).tasks} & cases["agents"].keys()
         right = chosen == {case["agent"]} if case["agent"] else bool(status.questions)
         tally[case["language"], right] += 1
-        click.echo(f"{right} {case['agent']} {sorted(chosen)} {status.state}", err=True)
+        click.echo(
+            f"{right} {case['agent']} {sorted(chosen)} {status.error or status.state}", err=True
+        )
     for group in dict.fromkeys(group for group, _ in tally):
         click.echo(f"{group}: {tally[group, True]} of {tally[group, True] + tally[group, False]}")
 
