@@ -1,13 +1,11 @@
 """Tokens, as the REST API takes and shows them."""
 
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from shoal.actors.spec.base import Name, Seconds, Section
 from shoal.actors.spec.http import Grant
-
-MAX_LIFETIME_S = 100 * 365 * 86400
 
 
 class _Named(Grant):
@@ -18,7 +16,7 @@ class _Named(Grant):
 
 
 class NewToken(_Named):
-    lifetime: Annotated[Seconds, Field(le=MAX_LIFETIME_S)] | None = None
+    lifetime: Seconds | None = None
 
     @model_validator(mode="after")
     def _operator_is_unbound(self) -> Self:

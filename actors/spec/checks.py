@@ -95,9 +95,6 @@ def _template_mistakes(key: str, source: str, step: Step, plan: Plan) -> Iterato
     except ValueError as error:
         yield str(error)
         return
-    except (RecursionError, SyntaxError):  # Jinja compiles to Python, which limits nesting
-        yield "the template is nested too deeply"
-        return
     if cut := [need for need in step.needs if "-" in need and f"needs.{need}" in source]:
         yield f"a template reads the '-' in needs.{cut[0]} as a minus; write needs['{cut[0]}']"
         return

@@ -1,10 +1,9 @@
-"""JSON Schema: checking values against the ones users write, and the one for team.yaml."""
+"""Checking values against the JSON Schemas that users write."""
 
 import reprlib
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
-from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError
 from jsonschema.exceptions import best_match
@@ -16,18 +15,24 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
-from shoal.actors.spec.team import Team
+from shoal.actors.spec.allowance import CpuAllowance
+from shoal.actors.spec.schema_keywords import bounded
 from shoal.actors.spec.values import Json
 
+CHECK_CPU_S = 2
+"""For one value, and as much again for each MB of it."""
 _MAX_MESSAGE_CHARS = 300
 _ERRORS_COMPARED = 20
-_VARIABLE = {"type": "string", "pattern": r"\$\{.+\}"}
 
 
 def schema_errors(schema: dict[str, Json], value: Json) -> str | None:
     """What is wrong with the value, in one short line, or None if it fits the schema."""
     try:
-        error = best_match(islice(_validator(to_json(schema)).iter_errors(value), _ERRORS_COMPARED))
+        validator = _validator(to_json(schema))
+        with CpuAllowance(CHECK_CPU_S * (1 + len(repr(value)) / 2**20)).spending():
+            error = best_match(islice(validator.iter_errors(value), _ERRORS_COMPARED))
+    except TimeoutError as overrun:
+        return f"it could not be checked: {overrun}"
     except SchemaError as mistake:
         return f"the schema is invalid: {_describe(mistake)}"
     except Unresolvable as mistake:
@@ -45,6 +50,8 @@ def schema_mistake(schema: dict[str, Json]) -> tuple[tuple[str | int, ...], str]
         return tuple(error.absolute_path), f"invalid JSON Schema: {_message(error)}"
     except ValueError as error:
         return (), f"invalid JSON Schema: a $schema, $id or $ref is malformed: {error}"
+    except RecursionError:
+        return (), "invalid JSON Schema: it is nested too deeply"
     return None if ref is None else ((), _dangling(ref))
 
 
@@ -70,8 +77,10 @@ def _validator(encoded: bytes) -> Validator:
     if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
         dialect = validator_for(schema, default=dialect)
     dialect.check_schema(schema)
+    if isinstance(schema, dict):
+        schema.pop("$schema", None)  # or a $ref to the root would return to the stock dialect
     # Without a registry of its own, jsonschema downloads any $ref that it does not know.
-    return dialect(schema, registry=Registry())
+    return bounded(dialect)(schema, registry=Registry())
 
 
 def _dangling(ref: str) -> str:
@@ -86,40 +95,3 @@ def _describe(error: ValidationError | SchemaError) -> str:
 def _message(error: ValidationError | SchemaError) -> str:
     brief = error.message.replace(repr(error.instance), reprlib.repr(error.instance), 1)
     return brief[:_MAX_MESSAGE_CHARS]
-
-
-def team_schema() -> dict[str, Json]:
-    """The JSON Schema of team.yaml as people write it, for editors."""
-    schema = Team.model_json_schema()
-    del schema["properties"]["folder"]
-    schema["required"].remove("name")
-    schema = _as_written(schema)
-    keys, sections = schema["properties"], schema["$defs"]
-    keys["mcpServers"] = {"anyOf": [keys["mcpServers"], {"type": "string"}]}
-    model = sections["ModelSpec"]
-    sections["ModelSpec"] = {"anyOf": [model, model["properties"]["use"]]}
-    return {"$schema": Draft202012Validator.META_SCHEMA["$id"], **schema, "title": "team.yaml"}
-
-
-def _as_written(schema: Any) -> Any:
-    """Widens a schema by what the loader accepts: variables anywhere, and numbers as text."""
-    if not isinstance(schema, dict):
-        return schema
-    schema = dict(schema)
-    for key in schema.keys() & {"$defs", "properties", "patternProperties"}:
-        schema[key] = {name: _as_written(inner) for name, inner in schema[key].items()}
-    for key in schema.keys() & {"items", "additionalProperties"}:
-        schema[key] = _as_written(schema[key])
-    if "anyOf" in schema:
-        schema["anyOf"] = [_as_written(option) for option in schema["anyOf"]]
-    if "patternProperties" in schema:
-        # Patterns are left to the loader: an editor's \w knows only ASCII.
-        [schema["additionalProperties"]] = schema.pop("patternProperties").values()
-    kind = schema.get("type")
-    if kind in ("integer", "number", "boolean") or schema.keys() & {"enum", "const"}:
-        notes = {key: schema.pop(key) for key in ("description", "default") if key in schema}
-        return {**notes, "anyOf": [schema, _VARIABLE]}
-    if kind == "string":
-        schema.pop("pattern", None)
-        schema["type"] = ["string", "number", "boolean"]
-    return schema

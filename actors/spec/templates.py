@@ -1,37 +1,58 @@
 """Sandboxed Jinja over `text`, `input`, `needs` and `item`."""
 
-from collections.abc import Callable, Mapping
+import reprlib
+from collections.abc import Callable, Mapping, MappingView
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes, pass_context
 
+from shoal.actors.spec.allowance import CpuAllowance
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.template_sandbox import Sandbox
 from shoal.actors.spec.values import Json, as_text, plain
 
 NAMES = ("text", "input", "needs", "item")
+MAX_TEMPLATE_CHARS = 200_000
+MAX_RENDER_CPU_S = 5
+MAX_RENDERED_CHARS = 256 * 2**20
+_KEPT = 16_384
+
+Scope = Mapping[str, Json]
 
 
-class _Environment(ImmutableSandboxedEnvironment):
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        # `input.items` means the key, where there is one, and not the dict's method.
-        if isinstance(obj, dict) and attribute in obj:
-            return obj[attribute]
-        return super().getattr(obj, attribute)
+@dataclass
+class Allowance(CpuAllowance):
+    """For one template, or for all the items of an `each` together."""
+
+    seconds: float = MAX_RENDER_CPU_S
+    chars: int = 0
+
+    def count(self, text: str) -> str:
+        self.chars += len(text)
+        if self.chars > MAX_RENDERED_CHARS:
+            raise OverflowError(f"its texts pass the limit of {MAX_RENDERED_CHARS >> 20} MB in all")
+        return text
+
+
+_allowance: ContextVar[Allowance] = ContextVar("allowance")
 
 
 def _defined(value: object) -> Json:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
-    return plain(value)
+    return plain(list(value) if isinstance(value, range | MappingView) else value)
 
 
-_jinja = _Environment(
-    undefined=StrictUndefined,
-    finalize=lambda value: as_text(_defined(value)),
-    keep_trailing_newline=True,
-)
+@pass_context  # which keeps Jinja from calling it while compiling
+def _shown(_: object, value: object) -> str:
+    return _allowance.get().count(value if type(value) is str else as_text(_defined(value)))
+
+
+_jinja = Sandbox(undefined=StrictUndefined, finalize=_shown, keep_trailing_newline=True)
+_brief = reprlib.Repr()
+_brief.maxstring = 200
 
 
 def _braced(expression: str) -> str:
@@ -39,43 +60,55 @@ def _braced(expression: str) -> str:
     return source if source.startswith("{{") else "{{ " + source + " }}"
 
 
-@lru_cache(maxsize=4096)
-def _template(source: str) -> Callable[[Mapping[str, Json]], str]:
-    return _jinja.from_string(source).render
+@lru_cache(maxsize=_KEPT)
+def _template(source: str) -> Callable[[Scope], object]:
+    return _jinja.metered(source).render
 
 
-@lru_cache(maxsize=4096)
-def _expression(source: str) -> Callable[[Mapping[str, Json]], object]:
+@lru_cache(maxsize=_KEPT)
+def _expression(source: str) -> Callable[[Scope], object]:
     return _jinja.compile_expression(_braced(source)[2:-2], undefined_to_none=False)
 
 
-def render(template: str, scope: Mapping[str, Json]) -> str:
-    return str(_apply(_template, template, scope))
+def render(template: str, scope: Scope, shared: Allowance | None = None) -> str:
+    return str(_apply(_template, template, scope, shared or Allowance()))
 
 
-def evaluate(expression: str, scope: Mapping[str, Json]) -> Json:
+def evaluate(expression: str, scope: Scope) -> Json:
     """The value of one expression, written with or without braces."""
-    return _apply(_expression, expression, scope)
+    return _apply(_expression, expression, scope, Allowance())
 
 
 def _apply(
-    compiled: Callable[[str], Callable[[Mapping[str, Json]], object]],
+    compiler: Callable[[str], Callable[[Scope], object]],
     source: str,
-    scope: Mapping[str, Json],
+    scope: Scope,
+    allowance: Allowance,
 ) -> Json:
+    token, before = _allowance.set(allowance), allowance.chars
     try:
-        return _defined(compiled(source)(scope))
+        compiled = compiler(source)
+        with allowance.spending():
+            value = _defined(compiled(scope))
+        allowance.chars = before  # the whole text counts in place of the values in it
+        return allowance.count(value) if isinstance(value, str) else value
     except Exception as error:  # an expression can raise anything, such as ZeroDivisionError
-        raise ShoalError(f"In template {source!r}: {error}", Cause.INVALID) from None
+        raise ShoalError(f"In template {_brief.repr(source)}: {error}", Cause.INVALID) from None
+    finally:
+        _allowance.reset(token)
 
 
 def references(source: str, *, expression: bool = False) -> tuple[set[str], set[str]]:
     """The names that a template reads, and the steps that it reads from `needs`."""
+    if len(source) > MAX_TEMPLATE_CHARS:
+        raise ValueError(f"the template is over the limit of {MAX_TEMPLATE_CHARS:,} characters")
     try:
         (_expression if expression else _template)(source)
         tree = _jinja.parse(_braced(source) if expression else source)
     except TemplateSyntaxError as error:
         raise ValueError(f"the template is malformed: {error.message}") from None
+    except (RecursionError, SyntaxError):  # Jinja compiles to Python, which limits nesting
+        raise ValueError("the template is nested too deeply") from None
     called = {id(call.node) for call in tree.find_all(nodes.Call)}  # as in needs.values()
     steps = set()
     for node in tree.find_all((nodes.Getattr, nodes.Getitem)):

@@ -4,7 +4,7 @@ from shoal.actors.spec import events as ev
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.plan import Plan, Step
 from shoal.actors.spec.schemas import schema_errors
-from shoal.actors.spec.templates import evaluate, render
+from shoal.actors.spec.templates import Allowance, evaluate, render
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import TaskState
 from shoal.actors.supervisor.ledger import Ledger
@@ -95,12 +95,12 @@ class Workflows:
     def _start_items(self, group: Task) -> None:
         assert group.parent and group.step and group.items is not None
         ledger, step = self._ledger, group.step
-        scope = _scope(group.parent, step)
+        scope, allowance = _scope(group.parent, step), Allowance()
         for index, item in enumerate(group.items):
             if (name := str(index)) in group.children:
                 continue
             try:
-                text = step.task and render(step.task, scope | {"item": item})
+                text = step.task and render(step.task, scope | {"item": item}, allowance)
             except ShoalError as error:
                 ledger.fail(ledger.create(group, name, step.agent), error.failure)
             else:

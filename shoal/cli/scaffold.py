@@ -11,7 +11,7 @@ import shoal
 from shoal.actors.spec.checks import unknown
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.models import ModelSpec
-from shoal.actors.spec.schemas import team_schema
+from shoal.actors.spec.team_schema import team_schema
 
 EXAMPLES = Path(shoal.__file__).with_name("examples")
 SCHEMA_FILE = "team.schema.json"
