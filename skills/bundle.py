@@ -13,6 +13,7 @@ from shoal.skills.manifest import MANIFEST, Manifest
 
 ENTRY = "SKILL.md"
 MAX_BUNDLE_BYTES = 32 * 2**20
+MAX_SKILL_FILES = 10_000
 
 
 @dataclass(frozen=True)

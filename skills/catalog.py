@@ -9,12 +9,12 @@ from pathlib import Path
 
 from shoal.skills import git
 from shoal.skills.errors import SkillError
-from shoal.skills.skill import MAX_NAME_CHARS, Skill, is_content
+from shoal.skills.skill import MAX_SKILL_NAME_CHARS, Skill, is_content
 
 LIBRARY = Path(__file__).resolve().parent / "library"
 BUNDLED = "shoal"
 """The library's namespace, which no other skill gets."""
-MAX_DEPTH = 16
+MAX_FOLDER_DEPTH = 16
 MAX_FOLDERS = 100_000
 
 _SKILL_FILES = ("SKILL.md", "skill.md", "Skill.md", "SKILL.MD")
@@ -78,7 +78,7 @@ class Catalog:
         """Takes `name` or `namespace/name`. A user's skill wins a bare name from the library."""
         named = self._named.get(name)
         if not named:
-            raise SkillError(self._unknown(name[: 2 * MAX_NAME_CHARS]))
+            raise SkillError(self._unknown(name[: 2 * MAX_SKILL_NAME_CHARS]))
         own = [skill for skill in named if skill.namespace != BUNDLED]
         if len(own) > 1 and len({skill.version() for skill in own}) > 1:
             choices = ", ".join(skill.full_name for skill in own)
@@ -110,8 +110,10 @@ def _find(root: Path, problems: list[Problem]) -> Iterator[Path]:
     seen, waiting = {start}, deque([(start, 0)])
     while waiting:
         folder, depth = waiting.popleft()
-        if depth > MAX_DEPTH:
-            problems.append(Problem(Path(folder), f"not searched: over {MAX_DEPTH} folders deep"))
+        if depth > MAX_FOLDER_DEPTH:
+            problems.append(
+                Problem(Path(folder), f"not searched: over {MAX_FOLDER_DEPTH} folders deep")
+            )
             continue
         if len(seen) > MAX_FOLDERS:
             problems.append(Problem(root, f"search stopped: over {MAX_FOLDERS:,} folders"))

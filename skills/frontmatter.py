@@ -6,14 +6,15 @@ from typing import Any
 import yaml
 
 from shoal.skills.errors import SkillError
+from shoal.skills.plain_yaml import check_bounds
 
-MAX_CHARS = 64_000
-MAX_NESTING = 20
-MAX_ALIASES = 20
+MAX_FRONTMATTER_CHARS = 64_000
 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"^([A-Za-z][\w-]*):", re.MULTILINE)
+# In "Use for bug #12", YAML sees a comment.
+_CUT_BY_A_COMMENT = re.compile(r"^description: +(\w.* #\w.*(?:\n +.*)*)", re.MULTILINE)
 
 
 def split(text: str) -> tuple[str, str]:
@@ -29,12 +30,17 @@ def split(text: str) -> tuple[str, str]:
 
 def parse(frontmatter: str) -> dict[str, Any]:
     """Gives the fields. Every scalar stays text, so `name: no` and `version: 1.10` survive."""
-    if len(frontmatter) > MAX_CHARS:
-        raise SkillError(f"the frontmatter is longer than {MAX_CHARS:,} characters")
+    if len(frontmatter) > MAX_FRONTMATTER_CHARS:
+        raise SkillError(f"the frontmatter is longer than {MAX_FRONTMATTER_CHARS:,} characters")
+    for key in ("name", "description"):
+        if _FIELD.findall(frontmatter).count(key) > 1:
+            raise SkillError(f"the frontmatter has `{key}` twice; keep one of them")
     fields = _mapping(frontmatter)
-    if fields is not None and isinstance(fields.get("description"), str):
-        return fields
-    return _field_by_field(frontmatter)
+    if fields is None or not isinstance(fields.get("description"), str):
+        fields = _field_by_field(frontmatter)
+    if cut := _CUT_BY_A_COMMENT.search(frontmatter):
+        fields["description"] = _plain(cut[1])
+    return fields
 
 
 def description(fields: dict[str, Any]) -> str:
@@ -70,16 +76,3 @@ def _mapping(source: str) -> dict[str, Any] | None:
     except yaml.YAMLError:
         return None
     return value if isinstance(value, dict) else None
-
-
-def check_bounds(source: str, what: str) -> None:
-    """Looks at the flat stream of events, before anything recurses into the document."""
-    depth = aliases = 0
-    for event in yaml.parse(source, yaml.CBaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
-        if depth > MAX_NESTING:
-            raise SkillError(f"{what} is nested more than {MAX_NESTING} deep")
-        if aliases > MAX_ALIASES:
-            raise SkillError(f"{what} has more than {MAX_ALIASES} YAML aliases")

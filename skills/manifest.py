@@ -6,9 +6,10 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from shoal.skills.errors import SkillError
-from shoal.skills.frontmatter import MAX_CHARS, check_bounds
+from shoal.skills.plain_yaml import JsonLoader, check_bounds, line_of, repeated_key
 
 MANIFEST = "shoal.yaml"
+MAX_MANIFEST_CHARS = 256_000
 
 
 class _Part(BaseModel):
@@ -61,21 +62,24 @@ class Manifest(_Part):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if len(text) > 4 * MAX_CHARS:
-            raise SkillError(f"{MANIFEST} is longer than {4 * MAX_CHARS:,} characters")
+        if len(text) > MAX_MANIFEST_CHARS:
+            raise SkillError(f"{MANIFEST} is longer than {MAX_MANIFEST_CHARS:,} characters")
         try:
             check_bounds(text, MANIFEST)
-            return cls.model_validate(yaml.load(text, _JsonLoader) or {})
-        except yaml.YAMLError as error:
-            raise SkillError(f"{MANIFEST} is not valid YAML: {error}") from None
+            root = yaml.compose(text, JsonLoader)
+            if key := repeated_key(root):
+                raise SkillError(f"{MANIFEST}:{line_of(key)}: the key `{key.value}` is repeated")
+            fields = yaml.load(text, JsonLoader) or {}
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            advice = "indent with spaces, and quote text that holds ': ' or starts with a symbol"
+            message = f"{MANIFEST}:{line}: not valid YAML: {error.problem}; {advice}"
+            raise SkillError(message) from None
+        except (yaml.YAMLError, ValueError) as error:
+            raise SkillError(f"{MANIFEST}: not valid YAML: {error}") from None
+        try:
+            return cls.model_validate(fields)
         except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"]))
-            raise SkillError(f"{MANIFEST}: {place}: {first['msg']}") from None
-
-
-class _JsonLoader(yaml.CSafeLoader):
-    """Leaves dates as text, since cases' values travel as JSON."""
-
-
-_JsonLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+            path, message = error.errors()[0]["loc"], error.errors()[0]["msg"]
+            place = f"{MANIFEST}:{line_of(root, path)}: {'.'.join(map(str, path))}"
+            raise SkillError(f"{place}: {message.removeprefix('Value error, ')}") from None

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shoal.skills import frontmatter
-from shoal.skills.bundle import ENTRY, MAX_BUNDLE_BYTES, Bundle
+from shoal.skills.bundle import ENTRY, MAX_BUNDLE_BYTES, MAX_SKILL_FILES, Bundle
 from shoal.skills.errors import SkillError
 
-MAX_FILE_BYTES = 2_000_000
-MAX_FILES = 10_000
-MAX_NAME_CHARS = 200
+MAX_SKILL_TEXT_BYTES = 2 * 2**20
+MAX_SKILL_NAME_CHARS = 200
 
 _NOT_CONTENT = re.compile(
     r"\.git|\.venv|node_modules|__pycache__|\.DS_Store|\.shoal|\.env(\.(?!example$).*)?",
@@ -44,8 +43,8 @@ class Skill:
         fields = frontmatter.parse(header)
         description = frontmatter.description(fields)
         name = frontmatter.one_line(fields.get("name")) or file.parent.name
-        if len(name) > MAX_NAME_CHARS:
-            raise SkillError(f"the name is longer than {MAX_NAME_CHARS} characters")
+        if len(name) > MAX_SKILL_NAME_CHARS:
+            raise SkillError(f"the name is longer than {MAX_SKILL_NAME_CHARS} characters")
         tools = _tools(fields.get("allowed-tools"))
         return cls(name.replace("/", "-"), namespace, description, file, tools)
 
@@ -69,8 +68,8 @@ class Skill:
             for file in (Path(parent, name) for name in names):
                 if file != self.file and _belongs(file, self.folder) and file.is_file():
                     found.append(file.relative_to(self.folder).as_posix())
-            if len(found) > MAX_FILES:
-                raise SkillError(f"skill {self.name!r} has more than {MAX_FILES:,} files")
+            if len(found) >= MAX_SKILL_FILES:
+                raise SkillError(f"skill {self.name!r} has more than {MAX_SKILL_FILES:,} files")
         return sorted(found)
 
     def read(self, path: str) -> str:
@@ -114,8 +113,8 @@ def _locate(folder: Path, path: str) -> Path:
 def _text(folder: Path, path: str) -> str:
     with _reading(path):
         file = _locate(folder, path)
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise SkillError(f"{path!r} is larger than {MAX_FILE_BYTES:,} bytes")
+        if file.stat().st_size > MAX_SKILL_TEXT_BYTES:
+            raise SkillError(f"{path!r} is larger than {MAX_SKILL_TEXT_BYTES >> 20} MB")
         return file.read_text(encoding="utf-8-sig")
 
 

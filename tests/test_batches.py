@@ -33,19 +33,36 @@ def test_a_file_as_people_save_it(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("a.csv", b"id,text\n1,Lost, sadly\n", "line 2: column 3"),
-        ("a.csv", b"Tickets of May\nid,text\n1,Lost\n", "line 2: column 2"),
+        ("a.csv", b"id,text\n1,Lost, sadly\n", "csv:2: column 3"),
+        ("a.csv", b"Tickets of May\nid,text\n1,Lost\n", "csv:2: column 2.*no title"),
         ("a.csv", b"id,id\n1,2\n", "2 columns are named 'id'"),
-        ("a.csv", b'id,text\n1,"Lost\n', "line 2"),
-        ("a.csv", "text\nd\xe9j\xe0\n".encode("latin-1"), "not UTF-8"),
+        ("a.csv", b'id,text\n1,"Lost\n2,Late\n', "csv:2: .*quotes"),
+        ("a.csv", "text\nd\xe9j\xe0\n".encode("latin-1"), "csv:2: .*not UTF-8"),
         ("a.csv", b"id,text\n", "no rows"),
-        ("a.jsonl", b'"fine"\n{"broken\n', "line 2"),
+        ("a.jsonl", b'"fine"\n{"broken\n', "jsonl:2: "),
+        ("a.csv", b"\nsep=;\nid;text\n\n1;a;b\n", "csv:5: column 3"),
+        ("a.csv", b"My parcel is lost\nIt came late\n", "csv:1: .*a title or a value"),
+        ("a.csv", b"1001\n1002\n", "csv:1: .*a title or a value"),
+        ("a.csv", b"Tickets\n\ntext\nLost\n", "csv:3: .*looks like the header"),
+        ("a.csv", "text\nLost\n".encode("utf-16"), "csv:1: .*not UTF-8"),
+        ("a.csv", b"", "no rows"),
+        ("a.xlsx", b"PK", "save it as CSV"),
+        ("a.json", b'[{"text": "a"}, {"text": "b"}]', "one job or many"),
+        ("a.json", b'[\n{"text": "a"},\n{"text": "b"}\n]', "json:1: .*one JSON value a line"),
+        ("a.jsonl", b'{"text": "a", "text": "b"}', "'text' twice"),
+        ("a.jsonl", b'{"n": NaN}', "JSON has no NaN"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_line(tmp_path, name, content, said):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ShoalError, match=said):
         read_batch(tmp_path / name)
+
+
+def test_a_single_column_has_no_separator(tmp_path):
+    (tmp_path / "a.csv").write_text('Text\nLost, sadly\nLate; again\n"Both, and; more"\n')
+    texts = [row.text for row in read_batch(tmp_path / "a.csv")]
+    assert texts == ["Lost, sadly", "Late; again", "Both, and; more"]
 
 
 async def test_a_batch_can_be_interrupted_and_run_again(shop, tmp_path):

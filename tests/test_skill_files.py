@@ -10,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shoal.skills import catalog
+from shoal.skills.bundle import Bundle
 from shoal.skills.catalog import Catalog
 from shoal.skills.errors import SkillError
-from shoal.skills.skill import MAX_FILE_BYTES
+from shoal.skills.manifest import Manifest
+from shoal.skills.skill import MAX_SKILL_TEXT_BYTES
 
 PLAIN = "---\nname: pdf\ndescription: Fills forms.\n---\n\n# Steps\n\n---\nGo.\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
@@ -70,6 +72,8 @@ def test_a_file_as_people_save_it_loads_like_a_clean_one(tmp_path, saved):
         (">-\n  Two\n  lines", "Two lines"),
         ("|\nNot indented", "Not indented"),
         ('"Says "hello" twice"', 'Says "hello" twice'),
+        ("Posts to #sales\n  or #ops", "Posts to #sales or #ops"),
+        ("Fills forms # a comment", "Fills forms"),
         ("[Beta] Fills forms", "[Beta] Fills forms"),
         ("`pdf` 填写表单", "`pdf` 填写表单"),
         ("long " * 400 + "end", "long " * 400 + "end"),
@@ -105,8 +109,9 @@ def test_allowed_tools_take_every_common_form(tmp_path, written):
         ("", "no frontmatter"),
         ("---\ndescription: x\n", "no closing ---"),
         (headed("name: broken\ndescription:"), "no description"),
+        (headed("description: x\ndescription: y"), "`description` twice"),
         (PLAIN.encode("utf-16"), "not UTF-8"),
-        (PLAIN + "x" * MAX_FILE_BYTES, "larger than"),
+        (PLAIN + "x" * MAX_SKILL_TEXT_BYTES, "larger than"),
         (headed("description: " + "x" * 70_000), "longer than 64,000"),
         (headed("description: x\nname: " + "x" * 201), "name is longer"),
         (headed(f"description: x\n{BOMB}"), "aliases"),
@@ -238,6 +243,28 @@ def test_nothing_private_or_outside_is_read(skill, tmp_path):
 def test_an_unreadable_file_names_its_cause(skill, path, cause):
     with pytest.raises(SkillError, match=cause):
         skill.read(path)
+
+
+def test_a_manifests_values_mean_what_they_would_in_json():
+    text = "\ufeffcases:\r\n- {request: a, triggers: no, says: [no]}\r\n- script: s\r\n  input: "
+    text += "[NO, 007, 12:30, 2027-01-02, 7, 1.5, true, null]\r\n"
+    first, second = Bundle({"shoal.yaml": text.encode()}).manifest.cases
+    assert (first.triggers, first.says) == (False, ["no"])
+    assert second.input == ["NO", "007", "12:30", "2027-01-02", 7, 1.5, True, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("tools: [a]\n\ntools: [b]", "3: the key `tools` is repeated"),
+        ("scripts:\n\tgo: {}", "2: not valid YAML"),
+        ("cases:\n- request: a\n- request: b\n  say: [c]", "4: cases.1.say: "),
+        ("- a", "1: "),
+    ],
+)
+def test_a_mistake_in_a_manifest_names_its_line(text, expected):
+    with pytest.raises(SkillError, match=f"shoal.yaml:{expected}"):
+        Manifest.parse(text)
 
 
 def test_the_version_follows_content_not_place(tmp_path):

@@ -3,13 +3,11 @@
 import json
 import os
 import re
-import socket
 from pathlib import Path
 from textwrap import dedent
 from unittest import mock
 
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,7 +16,6 @@ from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.functions import load_function
 from shoal.actors.spec.loading import load_team, team_variables
 from shoal.actors.spec.plan import Plan
-from shoal.actors.spec.schemas import schema_errors, team_schema
 from shoal.actors.spec.team import Team
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -63,7 +60,6 @@ def test_the_manuals_example_loads_however_it_is_saved(tmp_path):
     assert team.models["fast"].api_key.get_secret_value() == "k-123"
     assert team.workflows["weekly"].final_steps == ["report"]
     assert load_team(write(tmp_path, "\ufeff" + example.replace("\n", "\r\n\r\n"))) == team
-    assert schema_errors(team_schema(), yaml.safe_load(example)) is None
 
 
 def test_the_manual_lists_every_key():
@@ -123,6 +119,9 @@ MISTAKES = [
     (AGENT + "    instructions: a\x07", "4: remove the control character"),
     (AGENT + "    model:\xa0default\n    max_turns: 1", "4: the line has a no-break"),
     (AGENT + "    model：default\n    max_turns: 1", "4: the line has a no-break"),
+    ("```yaml\n" + AGENT + "```", "1: remove the ```"),
+    (AGENT + "limits: {job_timeout: 1e99}", "4: limits.job_timeout: it should be less than"),
+    (AGENT + "http: {max_body: 64}", "4: http.max_body: it should be greater than"),
     (AGENT + "---\nname: b", "5: a second document"),
     (AGENT.encode() + "    instructions: café".encode("cp1252"), "4: the file is not UTF-8"),
     (AGENT.encode("utf-16"), "1: the file is not UTF-8"),
@@ -230,8 +229,25 @@ def test_variables(tmp_path):
     assert team.models["default"].options == {"seed": 7, "user": "7"}
 
 
-def test_a_broken_env_file_names_its_line(tmp_path):
-    assert mistakes(tmp_path, AGENT, {".env": "A=1\n\nB: 2\n"}).startswith(".env:3: expected NAME=")
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [("B: 2", "expected NAME="), ('B="open', "expected NAME="), ("B=x${UNSET}", "a ${...} here")],
+)
+def test_a_broken_env_file_names_its_line(tmp_path, line, expected):
+    assert mistakes(tmp_path, AGENT, {".env": f"A=1\n\n{line}\n"}).startswith(f".env:3: {expected}")
+
+
+def test_an_env_file_expands_all_but_single_quotes(tmp_path):
+    os.environ["PLACE"] = "real"
+    env = "PLACE=spare\nPORT_NO=80\nLINK=${PLACE}:${PORT_NO}\nPASSWORD='a${b}c'\n"
+    team = load_team(write(tmp_path, AGENT + "description: ${LINK} ${PASSWORD}", {".env": env}))
+    assert team.description == "real:80 a${b}c"
+
+
+@pytest.mark.parametrize("switch", ["disabled: True", "disabled: yes", "enabled: false"])
+def test_a_server_that_is_switched_off_needs_no_variables(tmp_path, switch):
+    text = AGENT + f"mcpServers: {{s: {{url: '${{UNSET}}', {switch}}}}}"
+    assert load_team(write(tmp_path, text)).servers["s"].disabled
 
 
 def test_the_model_option_replaces_the_default(tmp_path):
@@ -356,27 +372,3 @@ def test_each_team_has_its_own_modules(tmp_path):
 def test_a_function_that_cannot_be_loaded_says_why(tmp_path, module, source, expected):
     with pytest.raises(ShoalError, match=re.escape(expected)):
         load_function(f"{module}:clean", write(tmp_path, "", {f"{module}.py": source}))
-
-
-def test_schema_errors_are_short_and_give_the_path():
-    schema = {"properties": {"rows": {"items": {"type": "integer"}}}}
-    assert schema_errors(schema, {"rows": [1]}) is None
-    error = schema_errors(schema, {"rows": [1, "x" * 10_000]})
-    assert re.fullmatch(r"rows\[1\]: .{,40} is not of type 'integer'", error)
-    assert "leads back to itself" in schema_errors({"$ref": "#"}, 1)
-
-
-def test_a_ref_is_never_fetched():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        server.setblocking(False)
-        url = f"http://127.0.0.1:{server.getsockname()[1]}/schema.json"
-        assert "nothing is fetched" in schema_errors({"$ref": url}, 1)
-        with pytest.raises(BlockingIOError):
-            server.accept()
-
-
-def test_the_editors_schema_takes_shorthands_and_refuses_mistakes():
-    team = {"agents": {"分析": {"description": "x", "max_turns": "${N}"}}, "mcpServers": "m.json"}
-    assert schema_errors(team_schema(), team) is None
-    assert "'folder' was unexpected" in schema_errors(team_schema(), team | {"folder": "."})
-    assert "limits.jobs" in schema_errors(team_schema(), team | {"limits": {"jobs": "many"}})

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.team import Agent, Team
-from shoal.skills.bundle import Bundle
+from shoal.skills.bundle import MAX_SKILL_FILES, Bundle
 from shoal.skills.catalog import Catalog
 
 LESSON = "lesson"
@@ -43,7 +43,7 @@ def catalog_of(team: Team, *, refresh: bool = False) -> Catalog:
 class Contents(BaseModel):
     """A bundle as JSON."""
 
-    files: dict[JobPath, File]
+    files: dict[JobPath, File] = Field(max_length=MAX_SKILL_FILES)
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:

@@ -1,6 +1,5 @@
 """Cases, and reading them from YAML or JSON Lines."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,13 +19,14 @@ from shoal.actors.spec.base import Seconds, Section
 from shoal.actors.spec.checks import Problem, unknown
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.functions import is_function, load_function
+from shoal.actors.spec.loading.lines import read_json_lines
 from shoal.actors.spec.loading.reading import Reading
 from shoal.actors.spec.loading.shapes import Shape
-from shoal.actors.spec.loading.source import Node, read_text, refusal
+from shoal.actors.spec.loading.source import Node, refusal
 from shoal.actors.spec.loading.yaml_file import read_yaml
 from shoal.actors.spec.schemas import schema_mistake
 from shoal.actors.spec.templates import references
-from shoal.actors.spec.values import Json, plain
+from shoal.actors.spec.values import Json
 
 RULE_SCOPE = {"output", "text", "input"}
 
@@ -80,7 +80,7 @@ class Case(Section):
 def read_cases(file: Path) -> list[Case]:
     """Every mistake is found here, before anything is started or spent."""
     is_lines = file.suffix.lower() in (".jsonl", ".ndjson")
-    cases = [_case(file, *found) for found in (_json_lines if is_lines else _yaml)(file)]
+    cases = [_case(file, *found) for found in (read_json_lines if is_lines else _yaml)(file)]
     if not cases:
         raise ShoalError(f"{file} has no cases.", Cause.INVALID)
     return cases
@@ -106,19 +106,10 @@ def _case(file: Path, line: int, value: Json) -> Case:
     return case if case.name else case.model_copy(update={"name": f"line {line}"})
 
 
-def _json_lines(file: Path) -> Iterator[tuple[int, Json]]:
-    for number, line in enumerate(read_text(file).split("\n"), start=1):
-        if line.strip():
-            try:
-                yield number, plain(json.loads(line))
-            except (ValueError, RecursionError, ShoalError) as error:
-                raise refusal(file, number, f"the line is not one JSON value: {error}") from None
-
-
 def _yaml(file: Path) -> Iterator[tuple[int, Json]]:
     root, mistakes = read_yaml(file)
     if mistakes:
-        raise refusal(file, mistakes[0][0], mistakes[0][1].message)
+        raise refusal(file, mistakes[0][0], str(mistakes[0][1]))
     if root.entries.keys() == {"cases"}:
         root = root.entries["cases"]
     if not isinstance(root.value, list):

@@ -11,8 +11,9 @@ from pathlib import Path
 import jsonc  # type: ignore[import-untyped]
 
 from shoal.actors.spec.checks import Problem, unknown
+from shoal.actors.spec.loading.reading import SWITCHES
 from shoal.actors.spec.loading.shapes import team_shape
-from shoal.actors.spec.loading.source import MAX_DEPTH, TOO_DEEP, Node, read_text, refusal
+from shoal.actors.spec.loading.source import MAX_CONFIG_DEPTH, TOO_DEEP, Node, read_text, refusal
 from shoal.actors.spec.loading.variables import escaped
 from shoal.actors.spec.values import Json
 
@@ -47,11 +48,15 @@ def misspelt_keys(servers: Node) -> Iterator[Problem]:
 def without_disabled_settings(servers: Node) -> Node:
     """A server that is switched off needs none of its variables."""
     kept = {
-        name: replace(server, value={"disabled": switch})
+        name: replace(server, value={"disabled": replace(server, value="true", bare=True)})
         for name, server in servers.entries.items()
-        if (switch := server.entries.get("disabled")) and switch.value == "true"
+        if _says(server, "disabled", True) or _says(server, "enabled", False)
     }
     return replace(servers, value=servers.entries | kept) if kept else servers
+
+
+def _says(server: Node, key: str, wanted: bool) -> bool:
+    return key in server.entries and SWITCHES.get(str(server.entries[key].value).lower()) is wanted
 
 
 def editor_builtins(project: Path, plugin: Path) -> dict[str, str]:
@@ -101,7 +106,7 @@ class _Reader:
 
     def _node(self, data: Json, depth: int) -> Node:
         line = self._line
-        if depth > MAX_DEPTH:
+        if depth > MAX_CONFIG_DEPTH:
             raise refusal(self._file, line, TOO_DEEP)
         if isinstance(data, tuple):
             return Node(self._entries(data, depth), self._file, line)

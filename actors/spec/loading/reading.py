@@ -14,7 +14,7 @@ from shoal.actors.spec.values import Json
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _NULLS = ("null", "Null", "NULL", "~")
 _BOOLEANS = {"true": True, "false": False}
-_SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
+SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
 # These must equal a name that is written in the file, so they can carry no secret.
 _STEP_KEYS_THAT_NAME = ("agent", "needs", "on_failure")
 
@@ -79,7 +79,7 @@ def _is_stored(path: KeyPath) -> bool:
 
 
 def _typed(text: str, shape: Shape) -> Json:
-    words = _SWITCHES if "boolean" in shape.kinds else {} if shape.kinds else _BOOLEANS
+    words = SWITCHES if "boolean" in shape.kinds else {} if shape.kinds else _BOOLEANS
     if text.lower() in words:
         return words[text.lower()]
     takes_numbers = not shape.kinds or shape.kinds & {"integer", "number"}

@@ -1,14 +1,19 @@
 """A file's contents as a tree that remembers where each part was written."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from shoal.actors.spec.checks import KeyPath
 from shoal.actors.spec.failure import Cause, ShoalError
 
-MAX_FILE_BYTES = 8 * 2**20
-MAX_DEPTH = 64
-TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+MAX_CONFIG_CHARS = 8 * 2**20
+MAX_CONFIG_DEPTH = 64
+TOO_DEEP = f"nested deeper than the limit of {MAX_CONFIG_DEPTH} levels"
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 @dataclass(slots=True)
@@ -42,16 +47,26 @@ def refusal(file: Path, line: int, message: str) -> ShoalError:
     return ShoalError(f"{file}:{line}: {message}", Cause.INVALID)
 
 
-def read_text(file: Path) -> str:
+@contextmanager
+def opened(file: Path) -> Iterator[TextIO]:
     try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise refusal(file, 1, f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MB")
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise refusal(file, line, "the file is not UTF-8; save it as UTF-8") from None
+        with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+            yield stream
     except OSError as error:
         raise ShoalError(f"{file}: cannot be read: {error.strerror}", Cause.INVALID) from None
-    if "\0" in text:
-        raise refusal(file, 1, "the file is not UTF-8 text; save it as UTF-8")
+
+
+def check_is_text(file: Path, line: int, text: str) -> None:
+    """`opened` lets bad bytes through as surrogates, so that their line can be named here."""
+    if found := _NOT_TEXT.search(text):
+        line += text.count("\n", 0, found.start())
+        raise refusal(file, line, "the file is not UTF-8 text; save it as UTF-8")
+
+
+def read_text(file: Path) -> str:
+    with opened(file) as stream:
+        text = stream.read(MAX_CONFIG_CHARS + 1)
+    check_is_text(file, 1, text)
+    if len(text) > MAX_CONFIG_CHARS:
+        raise refusal(file, 1, f"the file is over the limit of {MAX_CONFIG_CHARS >> 20} MB")
     return text

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from shoal.actors.spec.base import Section
 from shoal.actors.spec.checks import KeyPath, Problem, team_problems, unknown
 from shoal.actors.spec.failure import MAX_MESSAGE_CHARS, Cause, ShoalError
+from shoal.actors.spec.loading.env_file import load_env, read_env
 from shoal.actors.spec.loading.mcp_file import (
     editor_builtins,
     misspelt_keys,
@@ -20,7 +21,7 @@ from shoal.actors.spec.loading.reading import Reading
 from shoal.actors.spec.loading.shapes import team_shape
 from shoal.actors.spec.loading.source import refusal
 from shoal.actors.spec.loading.validation import MAX_PROBLEMS, validate
-from shoal.actors.spec.loading.variables import conceal, load_env, read_env
+from shoal.actors.spec.loading.variables import conceal
 from shoal.actors.spec.loading.yaml_file import read_yaml
 from shoal.actors.spec.models import ModelSpec
 from shoal.actors.spec.team import Agent, Team

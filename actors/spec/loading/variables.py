@@ -1,42 +1,14 @@
-"""`${VAR}` and `.env`."""
+"""`${VAR}`."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from io import StringIO
-from pathlib import Path
-
-from dotenv import dotenv_values, load_dotenv
-from dotenv.parser import parse_stream
-
-from shoal.actors.spec.loading.source import read_text, refusal
 
 # "${{ price }}" is a dollar sign and then a template.
 _REFERENCE = re.compile(r"\$\$\{(?![{%#])|\$\{(?![{%#])(?P<body>[^{}]*)(?P<closed>\})?")
 _BODY = re.compile(r"(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>.*))?", re.DOTALL)
 _SHORTEST_SECRET = 4
-
-
-def load_env(file: Path) -> None:
-    if file.is_file():
-        load_dotenv(stream=_env_stream(file), override=False)
-
-
-def read_env(file: Path) -> dict[str, str]:
-    values = dotenv_values(stream=_env_stream(file))
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _env_stream(file: Path) -> StringIO:
-    text = read_text(file)
-    for binding in parse_stream(StringIO(text)):
-        if binding.error:
-            source = binding.original.string
-            blank_lines = source.removesuffix(source.lstrip()).count("\n")
-            line = binding.original.line + blank_lines
-            raise refusal(file, line, "expected NAME=value, with any quotes closed")
-    return StringIO(text)
 
 
 def names_a_variable(text: str) -> bool:
@@ -54,6 +26,7 @@ class Expansion:
 
     builtins: Mapping[str, str]
     """What editors' own names, such as `workspaceFolder`, stand for."""
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ)
     names: set[str] = field(default_factory=set)
     mistakes: list[str] = field(default_factory=list)
 
@@ -71,13 +44,13 @@ class Expansion:
         name, default = body["name"], body["default"]
         self.names.add(name)
         if default is not None:
-            return os.environ.get(name) or default
-        if name not in os.environ:
+            return self.variables.get(name) or default
+        if name not in self.variables:
             self.mistakes.append(
                 f"the variable {name} is not set; export it, put it in .env beside the team"
                 f" file, or write ${{{name}:-default}}"
             )
-        return os.environ.get(name, match[0])
+        return self.variables.get(name, match[0])
 
 
 def conceal(message: str, names: Iterable[str]) -> str:

@@ -10,15 +10,15 @@ import yaml
 
 from shoal.actors.spec.checks import KeyPath, Problem
 from shoal.actors.spec.loading.source import (
-    MAX_DEPTH,
-    MAX_FILE_BYTES,
+    MAX_CONFIG_CHARS,
+    MAX_CONFIG_DEPTH,
     TOO_DEEP,
     Node,
     read_text,
     refusal,
 )
 
-MAX_VALUES = 500_000
+MAX_CONFIG_VALUES = 500_000
 
 # Inside [...] or {...}, YAML would take the braces of ${VAR} for its own. They pass through the
 # parser as noncharacters, which Unicode reserves for such internal use.
@@ -26,7 +26,7 @@ _VARIABLE = re.compile(r"\$\{([\w:/.-]+)\}")
 _MASKED = "$\ufdd0\\1\ufdd1"
 _UNMASK = str.maketrans("\ufdd0\ufdd1", "{}")
 _NUMBER_SIGN = re.compile(r" #\d")  # as in "Fix bug #12"
-_ODD_SPACE = re.compile(r"^ *(?:[\w-]+:)?[\xa0\u3000]|^ *[\w-]+\uff1a")
+_ODD_SPACE = re.compile(r"^ *(?:- +)?(?:(?:[\w-]+:)?[\xa0\u3000]|[\w-]+\uff1a)")
 _QUOTE_IT = "put the text in quotes"
 
 
@@ -51,6 +51,8 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int,
     )
     if re.match(r" *\t", lines[found - 1]):
         return found, "the line is indented with a tab; YAML allows only spaces"
+    if lines[found - 1].startswith("```"):
+        return found, "remove the ``` that was copied with the text"
     for line in (found, began, max(found - 1, 1)):
         if _ODD_SPACE.search(lines[line - 1]):
             return line, "the line has a no-break or wide space, or a wide colon; retype it"
@@ -162,14 +164,14 @@ class _Reader:
     def _count(self, depth: int, line: int, text: str) -> None:
         self._values += 1
         self._characters += len(text)
-        if depth > MAX_DEPTH:
+        if depth > MAX_CONFIG_DEPTH:
             raise refusal(self._file, line, TOO_DEEP)
-        if self._values > MAX_VALUES or self._characters > MAX_FILE_BYTES:
+        if self._values > MAX_CONFIG_VALUES or self._characters > MAX_CONFIG_CHARS:
             raise refusal(
                 self._file,
                 line,
-                f"with its aliases written out, the file is over the limit of {MAX_VALUES:,}"
-                f" keys and values or {MAX_FILE_BYTES // 2**20} MB",
+                f"with its aliases written out, the file is over the limit of {MAX_CONFIG_VALUES:,}"
+                f" keys and values or {MAX_CONFIG_CHARS // 2**20} MB",
             )
 
     def _refusal(self, line: int, path: KeyPath, message: str) -> Exception:
