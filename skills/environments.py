@@ -15,7 +15,7 @@ from shoal.skills.cache import cache_folder
 from shoal.skills.errors import SkillError
 from shoal.skills.git import without_credentials
 
-TIMEOUT_S = 600
+MAX_INSTALL_S = 600
 
 
 def environment(dependencies: Sequence[str]) -> Path:
@@ -53,10 +53,10 @@ def _install(prefix: Path, dependencies: Sequence[str]) -> None:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=TIMEOUT_S,
+            timeout=MAX_INSTALL_S,
         )
     except subprocess.TimeoutExpired:
-        raise SkillError(f"the dependencies did not install within {TIMEOUT_S} s") from None
+        raise SkillError(f"the dependencies did not install within {MAX_INSTALL_S} s") from None
     if ran.returncode:
         said = without_credentials(ran.stderr.strip())[-500:]
         raise SkillError(f"cannot install {', '.join(dependencies)} from wheels: {said}")

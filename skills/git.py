@@ -14,7 +14,7 @@ from filelock import FileLock
 from shoal.skills.cache import cache_folder
 from shoal.skills.errors import SkillError
 
-TIMEOUT_S = 300
+MAX_GIT_S = 300
 
 _URL = re.compile(r"(https?|ssh|file)://|[\w.-]+@[\w.-]+:")
 _CREDENTIALS = re.compile(r"(https?://)[^/\s]*@")
@@ -83,12 +83,12 @@ def _git(folder: Path, *arguments: str) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=TIMEOUT_S,
+            timeout=MAX_GIT_S,
         )
     except FileNotFoundError:
         raise SkillError("git is not installed") from None
     except subprocess.TimeoutExpired:
-        raise SkillError(f"git did not finish within {TIMEOUT_S} s") from None
+        raise SkillError(f"git did not finish within {MAX_GIT_S} s") from None
     if ran.returncode:
         raise SkillError(f"git failed: {without_credentials(' '.join(ran.stderr.split()))[:500]}")
     return ran.stdout.strip()

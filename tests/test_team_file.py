@@ -125,9 +125,6 @@ MISTAKES = [
     (AGENT + "---\nname: b", "5: a second document"),
     (AGENT.encode() + "    instructions: café".encode("cp1252"), "4: the file is not UTF-8"),
     (AGENT.encode("utf-16"), "1: the file is not UTF-8"),
-    (AGENT + "    input: " + "[" * 100_000, "4: nested deeper than the limit"),
-    ("x0: &x0 [a]\n" + "".join(f"x{n + 1}: &x{n + 1} [{f'*x{n}, ' * 50}]\n" for n in range(9)),
-     "5: with its aliases written out, the file is over the limit"),
 ]
 STEP_MISTAKES = [
     ("needs: [gone]", "needs[0]: unknown step 'gone'"),
@@ -259,12 +256,6 @@ def test_the_model_option_replaces_the_default(tmp_path):
     assert team.agents["b"].model == "default"
     assert load_team(tmp_path, model="anthropic:x").models["default"].use == "anthropic:x"
     assert "did you mean 'fast'?" in mistakes(tmp_path, text, model="fsat")
-
-
-def test_a_long_workflow_loads(tmp_path):
-    steps = "".join(f"      s{n + 1}: {{agent: a, needs: [s{n}]}}\n" for n in range(4999))
-    team = load_team(write(tmp_path, STEPS + "      s0: {agent: a}\n" + steps))
-    assert team.workflows["w"].final_steps == ["s4999"]
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)

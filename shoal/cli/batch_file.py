@@ -14,7 +14,7 @@ from shoal.actors.spec.loading.source import refusal
 from shoal.actors.spec.values import MAX_VALUE_BYTES, Json
 
 SEPARATORS = ",;\t"
-MAX_CELLS = 50_000_000
+MAX_CELLS = 20_000_000
 _HEADER_RULE = "the first row names the columns, such as `text`, with no title above it"
 
 

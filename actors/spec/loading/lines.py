@@ -20,10 +20,10 @@ def read_lines(file: Path) -> Iterator[str]:
     with opened(file) as stream:
         lines = iter(partial(stream.readline, MAX_VALUE_BYTES + 1), "")
         for number, line in enumerate(lines, start=1):
-            check_is_text(file, number, line)
             if len(line) > MAX_VALUE_BYTES:
                 message = f"the line is over the limit of {MAX_VALUE_BYTES >> 20} MB"
                 raise refusal(file, number, message)
+            check_is_text(file, number, line)
             if number > MAX_LINES or (size := size + len(line)) > MAX_LINES_CHARS:
                 limit = f"{MAX_LINES:,} lines or {MAX_LINES_CHARS >> 30} GB"
                 raise refusal(file, number, f"the file is over the limit of {limit}; split it")
