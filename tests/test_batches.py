@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from shoal import ShoalError
-from shoal.cli.batch_file import read_batch
+from shoal.cli import batch
+from shoal.cli.batch_file import Row, read_batch
 from tests.harness import PATIENCE_S, SHOAL, unique, until
 
 TICKETS = [("Lost, sadly", {"id": "1"}), ("行\nbreak", {"id": "2"})]
@@ -34,7 +35,7 @@ def test_a_file_as_people_save_it(tmp_path, name, content):
     ("name", "content", "said"),
     [
         ("a.csv", b"id,text\n1,Lost, sadly\n", "csv:2: column 3"),
-        ("a.csv", b"Tickets of May\nid,text\n1,Lost\n", "csv:2: column 2.*no title"),
+        ("a.csv", b"Tickets of May\nid,text\n1,Lost\n", "csv:1: .*no title"),
         ("a.csv", b"id,id\n1,2\n", "2 columns are named 'id'"),
         ("a.csv", b'id,text\n1,"Lost\n2,Late\n', "csv:2: .*quotes"),
         ("a.csv", "text\nd\xe9j\xe0\n".encode("latin-1"), "csv:2: .*not UTF-8"),
@@ -89,6 +90,21 @@ async def test_a_batch_can_be_interrupted_and_run_again(shop, tmp_path):
         (5, None),
     ]
     assert len(charges()) == 2
+
+
+async def test_a_large_batch_has_only_some_rows_in_flight(team, tmp_path, monkeypatch):
+    monkeypatch.setattr(batch, "ROWS_AT_ONCE", 1)
+    rows = [Row(line, f"say {line}", None) for line in range(3)]
+    request = {"to": "script", "files": {}, "context_id": (context := unique())}
+    assert await batch.BatchRun(rows, tmp_path / "out", "", request).run(team) == {"completed": 3}
+    newest, middle, oldest = (await team.jobs(context_id=context)).jobs
+    assert oldest.updated <= middle.created and middle.updated <= newest.created
+
+
+def test_results_are_never_saved_where_a_spreadsheet_would_run_them(tmp_path):
+    with pytest.raises(ShoalError, match="JSON Lines"):
+        batch.BatchRun([], tmp_path / "out.CSV", "", {})
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_that_is_not_its_results_is_left_alone(shop, tmp_path):

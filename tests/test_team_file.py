@@ -212,6 +212,18 @@ def test_yamls_traps_give_the_intended_values(tmp_path):
     assert team.workflows["w"].description == "Costs ${{ x }}"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "models: {default: {use: openai:m, base_url: ${BLANK}}}",
+        "http: {tls: {cert: a.pem, key: a.pem, client_ca: ${BLANK}}}",
+    ],
+)
+def test_a_blank_variable_switches_no_safeguard_off(tmp_path, text):
+    os.environ["BLANK"] = ""
+    assert mistakes(tmp_path, AGENT + text).endswith("it cannot be empty")
+
+
 def test_variables(tmp_path):
     os.environ.update(JOBS="7", ODD="[${JOBS}]: #", BLANK="")
     text = AGENT + dedent("""
@@ -250,10 +262,10 @@ def test_a_server_that_is_switched_off_needs_no_variables(tmp_path, switch):
 def test_the_model_option_replaces_the_default(tmp_path):
     text = AGENT + "  b: {description: B., model: fast}\n"
     text += "models:\n  default: {use: openai:big, api_key: '${UNSET}'}\n"
-    text += "  fast: {use: openai:small, fallback: default}\n"
+    text += "  fast: {use: openai:small, fallback: default}\nplanning: {model: fast}\n"
     team = load_team(write(tmp_path, text), model="fast")
     assert (team.models["default"].use, team.models["default"].fallback) == ("openai:small", None)
-    assert team.agents["b"].model == "default"
+    assert team.agents["b"].model == team.planning.model == "default"
     assert load_team(tmp_path, model="anthropic:x").models["default"].use == "anthropic:x"
     assert "did you mean 'fast'?" in mistakes(tmp_path, text, model="fsat")
 

@@ -72,7 +72,7 @@ class Jwt(Grant):
 class Tls(Section):
     cert: str
     key: str
-    client_ca: str | None = None
+    client_ca: str | None = Field(default=None, min_length=1)
     """Callers must also show a certificate that this authority signed."""
 
     def context(self, folder: Path) -> ssl.SSLContext:

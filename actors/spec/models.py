@@ -5,7 +5,7 @@ import pkgutil
 from pathlib import Path
 from typing import Self
 
-from pydantic import NonNegativeFloat, PositiveInt, SecretStr, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, SecretStr, model_validator
 
 from shoal.actors.spec.base import Seconds, Section
 from shoal.actors.spec.chat import Usage
@@ -47,7 +47,8 @@ class Timeouts(Section):
 class ModelSpec(Section):
     use: str
     """`local`, `local:FILE.gguf`, `openai:NAME` or `anthropic:NAME`."""
-    base_url: str | None = None
+    base_url: str | None = Field(default=None, min_length=1)
+    """Never empty: a blank variable would send the prompts and the key to the provider."""
     api_key: SecretStr | None = None
     context: PositiveInt | None = None
     """Tokens that the model can hold, prompt and reply together."""

@@ -22,7 +22,7 @@ class Review(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_shorthand(cls, value: object) -> object:
-        if value is True or value == "self":
+        if value == "self":
             return {}
         return {"by": value} if isinstance(value, str) else value
 

@@ -9,6 +9,7 @@ from shoal.actors.spec.team import Team
 from shoal.actors.spec.values import Json
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{.+\}"}
+_NEVER_EMPTY = {"required", "minItems", "minProperties"}
 
 
 def team_schema() -> dict[str, Json]:
@@ -21,7 +22,7 @@ def team_schema() -> dict[str, Json]:
     keys["mcpServers"] = {"anyOf": [keys["mcpServers"], {"type": "string"}]}
     model = sections["ModelSpec"]
     sections["ModelSpec"] = {"anyOf": [model, model["properties"]["use"]]}
-    sections["Review"] = {"anyOf": [sections["Review"], {"type": "string"}, {"const": True}]}
+    sections["Review"] = {"anyOf": [sections["Review"], {"type": "string"}]}
     del sections["Agent"]["required"]
     sections["Agent"]["anyOf"] = [{"required": ["description"]}, {"required": ["url"]}]
     # The loader also takes other programs' spellings of these.
@@ -49,7 +50,7 @@ def _as_written(schema: Any) -> Any:
     if kind in ("integer", "number", "boolean") or schema.keys() & {"enum", "const"}:
         notes = {key: schema.pop(key) for key in ("description", "default") if key in schema}
         return {**notes, "anyOf": [schema, _VARIABLE]}
-    if kind in ("array", "object") and "default" in schema:
+    if kind in ("array", "object") and not schema.keys() & _NEVER_EMPTY:
         schema["type"] = [kind, "null"]  # a key with nothing after it
     if kind == "string":
         if schema.pop("pattern", None) == f"^{DURATION}$":

@@ -17,9 +17,15 @@ from shoal.actors.spec.values import Json, digest
 from shoal.cli.batch_file import Row
 from shoal.client import Client
 
+ROWS_AT_ONCE = 20_000
+
 
 class BatchRun:
     def __init__(self, rows: list[Row], results: Path, text: str, request: dict[str, Any]) -> None:
+        if results.suffix.lower() in (".csv", ".tsv"):
+            # A spreadsheet would split the lines, and run a model's "=..." as a formula.
+            message = f"Results are JSON Lines; name them {results.with_suffix('.jsonl')}."
+            raise ShoalError(message, Cause.INVALID)
         self._results = results
         self._text = text
         self._request = request
@@ -46,12 +52,15 @@ class BatchRun:
                 "jobs", total=len(self._rows), completed=len(self._rows) - len(left)
             )
 
-            async def run_row(message_id: str) -> None:
-                self._done[message_id] = await self._run_row(client, message_id)
-                bar.advance(task)
+            unsent = iter(left)
+
+            async def run_rows() -> None:
+                for message_id in unsent:
+                    self._done[message_id] = await self._run_row(client, message_id)
+                    bar.advance(task)
 
             try:
-                await asyncio.gather(*map(run_row, left))
+                await asyncio.gather(*(run_rows() for _ in left[:ROWS_AT_ONCE]))
             finally:
                 self._save()
         return Counter(self._done[id]["state"] for id in self._rows)

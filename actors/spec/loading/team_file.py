@@ -152,7 +152,8 @@ def _with_default(team: Team, choice: str) -> Team:
     # Under two names, one model would get its rate limits twice.
     models = _repointed(team.models | {"default": chosen}, "fallback", choice)
     agents = _repointed(team.agents, "model", choice)
-    return team.model_copy(update={"models": models, "agents": agents})
+    planning = _repointed({"planning": team.planning}, "model", choice)
+    return team.model_copy(update={"models": models, "agents": agents, **planning})
 
 
 def _repointed(sections: Mapping[str, Section], key: str, old: str) -> dict[str, Section]:
