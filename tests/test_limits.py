@@ -5,10 +5,14 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, reduce
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from jinja2.sandbox import MAX_RANGE
 
+from shoal.actors.agent.builtins.notes import write as notes
+from shoal.actors.spec.failure import ShoalError
+from shoal.actors.spec.queries import Record
 from shoal.actors.spec.team import Team
 from tests import overloads
 
@@ -62,7 +66,7 @@ CONSTANTS = {
     "Pages of": "MAX_PAGES",
     "Rounds of": "MAX_ROUNDS",
     "Tools described": "MAX_CARRIED",
-    "Matches of": "MAX_MATCHES",
+    "Excerpts": "MAX_EXCERPTS",
     "A remote agent's": "MAX_CARD_BYTES MAX_REPLY_BYTES",
 }
 
@@ -83,6 +87,14 @@ def test_past_a_limit_the_refusal_names_it(name, tmp_path):
 @pytest.mark.parametrize("name", overloads.ACCEPTED)
 def test_what_users_really_bring_is_within_the_limits(name, tmp_path):
     assert under_caps(name, tmp_path) == overloads.ACCEPTED[name][1]
+
+
+async def test_a_full_set_of_notes_can_be_changed_and_not_added_to():
+    run = mock.AsyncMock()
+    run.kit.link.ask.return_value = [Record(str(n), None, 1) for n in range(notes.MAX_NOTES)]
+    assert await notes._write(run, "", {"name": "7", "text": "tea"}) == "Saved."
+    with pytest.raises(ShoalError, match="1,000 notes"):
+        await notes._write(run, "", {"name": "new", "text": "tea"})
 
 
 @cache
