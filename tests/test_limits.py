@@ -22,7 +22,7 @@ PAGE = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| (.*?) \| (\d.*?) \| .* \|(?: `(.*)`)? \|$", PAGE, re.MULTILINE)
 # The constants behind each row that has no key, by the row's first words.
 CONSTANTS = {
-    "Rows of": "ROWS_AT_ONCE",
+    "Rows of": "MAX_ROWS_IN_FLIGHT",
     "Deaths of": "MAX_DEATHS",
     "One value": "MAX_VALUE_BYTES",
     "A job file's path": "MAX_PATH_CHARS",

@@ -17,7 +17,7 @@ from shoal.actors.spec.values import Json, digest
 from shoal.cli.batch_file import Row
 from shoal.client import Client
 
-ROWS_AT_ONCE = 20_000
+MAX_ROWS_IN_FLIGHT = 20_000
 
 
 class BatchRun:
@@ -60,7 +60,7 @@ class BatchRun:
                     bar.advance(task)
 
             try:
-                await asyncio.gather(*(run_rows() for _ in left[:ROWS_AT_ONCE]))
+                await asyncio.gather(*(run_rows() for _ in left[:MAX_ROWS_IN_FLIGHT]))
             finally:
                 self._save()
         return Counter(self._done[id]["state"] for id in self._rows)
