@@ -55,6 +55,7 @@ CONSTANTS = {
     "A git command": "MAX_GIT_S",
     "Installing": "MAX_INSTALL_S",
     "A team's folder": "MAX_BYTES",
+    "The loaded team": "MAX_ARGUMENT_BYTES",
     "A body that": "MAX_PUBLIC_BODY_BYTES",
     "Jobs in one": "MAX_BATCH_JOBS",
     "File URLs": "MAX_FILE_URLS",
