@@ -84,7 +84,7 @@ def software_team(fix, tests=TESTS):
             return f"```python\n{tests}```"
         if "Fix solution.py" in text:
             return f"```python\n{fix}```"
-        return "go" if is_first_try else "no-go"
+        return "Go" if is_first_try else "No-go"
 
     return script
 
@@ -125,7 +125,7 @@ async def build(example):
 @pytest.mark.full  # bubblewrap
 async def test_software_is_clarified_reviewed_tested_and_fixed(tmp_path, model):
     model.script, example = software_team(fix=RIGHT), Example("software", tmp_path, model)
-    assert await build(example) == "go"
+    assert await build(example) == "Go"
     assert example.read("out/solution.py") == RIGHT
     assert example.read("out/test_solution.py") == TESTS
 
@@ -150,7 +150,7 @@ async def test_software_is_clarified_reviewed_tested_and_fixed(tmp_path, model):
 @pytest.mark.parametrize("tests", [TESTS, "from solution import median\n"], ids=["red", "empty"])
 async def test_software_that_three_fixes_leave_unproven_is_not_released(tmp_path, model, tests):
     model.script = software_team(fix=WRONG, tests=tests)
-    assert await build(Example("software", tmp_path, model)) == "no-go"
+    assert await build(Example("software", tmp_path, model)) == "No-go"
     assert sum("Fix solution.py" in it.text for it in model.requests) == 3
 
 
@@ -163,10 +163,10 @@ def test_research_reads_what_it_planned_and_cites_it(tmp_path, model):
     async def script(request):
         if "You plan" in request.system:
             return json.dumps({"read": plans[request.turn]})
-        if "Copy the document" in request.system:
+        if "numbers of the sentences" in request.system:
             reading.append(request)
             await until(lambda: len(reading) == 2)  # so the readers must overlap
-            return re.search(r"\d[\d,]+ \w+", request.text)[0]
+            return json.dumps({"numbers": [2] if "Delays" in request.text else [3]})
         notes = re.findall(r"Notes on (.*):\n(.*)", request.text)
         cited = [("cafe-menu.md", "Nobody read this.")] if request.turn == 0 else notes
         return json.dumps({"answer": [{"source": name, "sentence": it} for name, it in cited]})
@@ -176,11 +176,15 @@ def test_research_reads_what_it_planned_and_cites_it(tmp_path, model):
     (example.folder / "node_modules").symlink_to(CHECKOUT / "tests/node/node_modules")
     (example.folder / ".npmrc").write_text("offline=true\nupdate-notifier=false\n")
     done = example.run(example.commands[0], "--out", "out")
-    answer = ["240 crossings [march-delays.md]", "18,400 euros [repair-quote.md]"]
-    assert done.stdout.splitlines() == answer, done.stderr
+    quotes = {
+        "march-delays.md": "Fog caused 9 of the delays.",
+        "repair-quote.md": "This offer stands until 31 May.",
+    }
+    assert done.stdout.splitlines() == [f"{it} [{name}]" for name, it in quotes.items()], (
+        done.stderr
+    )
     assert all(it.name in model.requests[0].text for it in example.folder.glob("documents/*"))
-    notes = {it.name: it.read_text() for it in example.folder.glob("out/notes/*")}
-    assert notes == {"march-delays.md": "240 crossings", "repair-quote.md": "18,400 euros"}
+    assert {it.name: it.read_text() for it in example.folder.glob("out/notes/*")} == quotes
 
 
 def support_desks(request):
@@ -192,7 +196,7 @@ def support_desks(request):
     if "teapot" in request.text:  # it breaks each rule once
         desk, order = [("refunds", "A999"), ("refunds", None), ("help", None)][request.turn]
     elif "Where" in request.text:
-        desk = ["post", "tracking"][request.turn]
+        desk = ["post", "help", "tracking"][request.turn]
     else:
         desk = "refunds" if order else "help"
     return json.dumps({"desk": desk, "order": order})

@@ -1,8 +1,10 @@
 """Python moves the texts, and the model only reads and writes them."""
 
+import re
+
 import shoal
 
-READING = "Copy the document's facts that bear on the question, in at most two sentences."
+READING = "Give the numbers of the sentences that help with any part of the question, if any do."
 EDITING = "Answer every part of the question from the notes alone. Give each sentence its source."
 
 
@@ -13,9 +15,14 @@ async def list_documents(task: shoal.Task) -> list[str]:
 
 
 async def take_notes(task: shoal.Task) -> None:
+    """The model picks sentences by number, so a note holds nothing that the document does not."""
     document = await task.tool("library.read_text_file", path=task.item)
-    notes = await task.model(f"{document['content']}\n\nQuestion: {task.text}", system=READING)
-    await task.tool("files.write", path=f"notes/{task.item}", text=notes)
+    sentences = dict(enumerate(re.split(r"(?<=[.?!])\s+", document["content"].strip()), start=1))
+    numbered = "\n".join(f"{number}. {it}" for number, it in sentences.items())
+    schema = object_of(numbers={"type": "array", "items": {"enum": list(sentences)}})
+    reply = await task.model(f"{numbered}\n\nQuestion: {task.text}", system=READING, schema=schema)
+    if notes := "\n".join(it for number, it in sentences.items() if number in reply["numbers"]):
+        await task.tool("files.write", path=f"notes/{task.item}", text=notes)
 
 
 async def write_answer(task: shoal.Task) -> str:
@@ -23,6 +30,8 @@ async def write_answer(task: shoal.Task) -> str:
         path.removeprefix("notes/"): await task.tool("files.read", path=path)
         for path in await task.tool("files.list", glob="notes/*")
     }
+    if not notes:
+        return "The documents do not say."
     board = "\n\n".join(f"Notes on {name}:\n{text}" for name, text in notes.items())
     # The schema admits no sentence without a source, and no source that nobody read.
     cited = object_of(source={"enum": list(notes)}, sentence={"type": "string"})

@@ -29,7 +29,7 @@ agents:
   releaser:
     description: Decides whether the work can be released.
     instructions: You write short release reports. Use only the evidence that you are given.
-    skills: [release-check]
+    # With a larger model, add `skills: [release-check]`.
 
 workflows:
   build:
@@ -79,5 +79,6 @@ workflows:
         needs: [test_run]
         task: |
           Write a release report on this test run, in three lines of plain words.
-          Start with "go" if the tests passed, and with "no-go" if not.
-        check: ["needs.test_run.passed or 'no-go' in output | lower"]
+          Start with "Go" if the tests passed, and with "No-go" if not.
+        check:
+          - "'No-go' in output or (needs.test_run.passed and 'Go' in output)"

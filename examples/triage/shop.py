@@ -35,6 +35,14 @@ def look_up(order: str) -> tuple[int, str]:
     return ORDERS[order]
 
 
+def suits_its_desk(label: dict[str, str | None]) -> str | None:
+    if label["order"] is None and label["desk"] != "help":
+        return "a ticket with no order number goes to the desk help"
+    if label["order"] and label["desk"] == "help":
+        return "a ticket with an order number goes to the desk tracking or refunds"
+    return None
+
+
 def is_prose(reply: str) -> str | None:
     return "write the customer a plain sentence, and no JSON" if "{" in reply else None
 

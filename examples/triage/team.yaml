@@ -48,7 +48,7 @@ workflows:
         # A label that breaks a rule goes back to the classifier.
         check:
           - output.order is none or output.order in text
-          - output.order is not none or output.desk == 'help'
+          - shop:suits_its_desk
 
       # One of these runs, and the others yield null.
       refunds:
@@ -56,7 +56,14 @@ workflows:
         needs: [label]
         if: needs.label.desk == 'refunds'
         check: ["shop:is_prose"]
-      tracking: {agent: tracking, needs: [label], if: "needs.label.desk == 'tracking'"}
-      help: {agent: help, needs: [label], if: "needs.label.desk == 'help'"}
+      tracking:
+        agent: tracking
+        needs: [label]
+        if: needs.label.desk == 'tracking'
+        check: ["shop:is_prose"]
+      help:
+        agent: help
+        needs: [label]
+        if: needs.label.desk == 'help'
 
       record: {agent: clerk, needs: [label, refunds, tracking, help]}

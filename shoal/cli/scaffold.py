@@ -16,7 +16,10 @@ from shoal.actors.spec.team_schema import team_schema
 EXAMPLES = Path(shoal.__file__).with_name("examples")
 SCHEMA_FILE = "team.schema.json"
 HINT = "# Try it: "
-_LITTER = shutil.ignore_patterns("__pycache__", ".shoal", ".env", "*.db*")
+_LITTER = shutil.ignore_patterns(
+    "__pycache__", ".shoal", ".env", "*.db*", "*.log", "*.results.jsonl*", "out"
+)
+"""What running an example inside a checkout leaves there."""
 
 
 def write_team(folder: Path, example: str, model: str) -> str:
