@@ -52,7 +52,7 @@ class KeptPlan(BaseModel):
     request: str
     outline: Outline
     kept: float = 0
-    """When it was made, in Unix time."""
+    """When it last succeeded, in Unix time."""
 
 
 def plans_scope(caller: str, team_version: str) -> str:

@@ -52,6 +52,8 @@ class Planning(Section):
     """How requests, skills and tools are matched. `meaning` downloads a model of 480 MB once."""
     approve: bool = False
     """A person approves each plan before it runs."""
+    coach: bool | None = None
+    """Helps a small model with lessons and few agents at a time. By default, if it is `local`."""
     max_steps: PositiveInt = 12
     replans: NonNegativeInt = 2
 

@@ -1,4 +1,4 @@
-"""What the small local model needs before it can plan: few agents to choose from, and lessons.
+"""What a small model needs before it can plan: few agents to choose from, and lessons.
 
 Shown thirty agents, it favours the first. It can name the trade that a request calls for, though,
 and the matcher finds an agent from that far better than from the request alone.

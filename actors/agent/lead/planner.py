@@ -39,7 +39,9 @@ class Planner:
         self._request = request
         self._history = history
         self._team = run.kit.team
-        self._is_small = self._team.models[self._team.planning.model].provider == "local"
+        planning = self._team.planning
+        is_local = self._team.models[planning.model].provider == "local"
+        self._is_small = is_local if planning.coach is None else planning.coach
         self._memory = Memory(run, request)
 
     async def outline(self) -> Outline:

@@ -1,0 +1,2 @@
+async def echo(task):
+    return task.text
