@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -17,7 +18,7 @@ from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan
 from shoal.actors.spec.queries import JobPage
-from shoal.actors.spec.submission import Reply, Submission
+from shoal.actors.spec.submission import MAX_ROWS_IN_FLIGHT, Reply, Submission
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import JobDetail, JobStatus
 from shoal.batching import Submitter, Watcher
@@ -117,15 +118,23 @@ class Client:
 
         A job that fails leaves its `ShoalError` in its place.
         """
+        outputs: dict[int, Json] = {}
+        left = enumerate(inputs)
 
-        async def run(item: object) -> Json:
+        async def run(index: int, item: object) -> None:
             words, given = (item, None) if isinstance(item, str) else (text, item)
             try:
-                return await (await self.enqueue(words, to=to, input=given, **options)).result()
+                job = await self.enqueue(words, to=to, input=given, **options)
+                outputs[index] = await job.result()
             except ShoalError as error:
-                return error
+                outputs[index] = error
 
-        return await asyncio.gather(*(run(item) for item in inputs))
+        async def work_from(first: tuple[int, object]) -> None:
+            for index, item in chain([first], left):
+                await run(index, item)
+
+        await asyncio.gather(*map(work_from, islice(left, MAX_ROWS_IN_FLIGHT)))
+        return [outputs[index] for index in range(len(outputs))]
 
     def job(self, id: str) -> "Job":
         return Job(self, id)

@@ -23,6 +23,7 @@ ROWS = re.findall(r"^\| (.*?) \| (\d.*?) \| .* \|(?: `(.*)`)? \|$", PAGE, re.MUL
 # The constants behind each row that has no key, by the row's first words.
 CONSTANTS = {
     "Rows of": "MAX_ROWS_IN_FLIGHT",
+    "Kept plans": "MAX_KEPT_PLANS MAX_KEPT_REQUEST_CHARS",
     "Deaths of": "MAX_DEATHS",
     "One value": "MAX_VALUE_BYTES",
     "A job file's path": "MAX_PATH_CHARS",

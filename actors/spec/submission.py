@@ -14,6 +14,7 @@ from shoal.actors.spec.values import Json
 from shoal.actors.spec.work import JobStatus
 
 MAX_BATCH_JOBS = 1000
+MAX_ROWS_IN_FLIGHT = 20_000
 MAX_FILES = 10_000
 Label = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$", max_length=256)]
 Cursor = Annotated[int, Field(ge=0, lt=2**63)]

@@ -1,7 +1,7 @@
 """Jinja's sandbox, with bounds on the time and memory that a caller's data can make it take."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sized
 from functools import wraps
 from typing import Any
 
@@ -37,6 +37,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def metered(self, source: str) -> Template:
         tree = _Metering().visit(self.parse(source))
         return self.from_string(tree.set_environment(self))
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
+        # Each render copies these, and Jinja's own ChainMap is slow to copy.
+        return {**self.globals, **(d or {})}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `input.items` means the key, where there is one, and not the dict's method.

@@ -13,11 +13,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.submission import MAX_ROWS_IN_FLIGHT
 from shoal.actors.spec.values import Json, digest
 from shoal.cli.batch_file import Row
 from shoal.client import Client
-
-MAX_ROWS_IN_FLIGHT = 20_000
 
 
 class BatchRun:
