@@ -125,7 +125,7 @@ class StateFolder:
     def _setting(self, name: str) -> str:
         if name in os.environ or not (self.env_file and self.env_file.is_file()):
             return os.environ.get(name, "").strip()
-        from shoal.actors.spec.loading.variables import read_env
+        from shoal.actors.spec.loading.env_file import read_env
 
         return read_env(self.env_file).get(name, "").strip()
 

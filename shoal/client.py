@@ -17,6 +17,7 @@ from shoal.actors.spec.events import Event
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan
+from shoal.actors.spec.peers import url_mistake
 from shoal.actors.spec.queries import JobPage
 from shoal.actors.spec.submission import MAX_ROWS_IN_FLIGHT, Reply, Submission
 from shoal.actors.spec.values import Json, plain
@@ -52,8 +53,7 @@ async def connect(
     server = state.server()
     if not (url := url or os.environ.get("SHOAL_URL") or (server.url if server else None)):
         raise ShoalError("No team is served from this folder; give a URL.", Cause.INVALID)
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if url_mistake(url):
         raise ShoalError(f"'{url}' is not a URL such as http://127.0.0.1:8000.", Cause.INVALID)
     token = token or state.token_for(url)
     headers = {"Content-Type": "application/json"}
@@ -62,7 +62,7 @@ async def connect(
         headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
         timeout=httpx2.Timeout(SILENCE_S, connect=10),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),
-        trust_env=parts.hostname not in LOOPBACK,
+        trust_env=urlsplit(url).hostname not in LOOPBACK,
         transport=transport,
         verify=tls_settings(),
     ) as http:

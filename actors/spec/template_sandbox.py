@@ -70,7 +70,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     @staticmethod
-    def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(pieces: Iterable[str]) -> str:
         kept, size = [], 0
         for piece in pieces:
             check_size(size := size + len(piece))
@@ -83,6 +83,7 @@ class _Metering(NodeTransformer):
 
     def visit_For(self, loop: nodes.For) -> nodes.Node:
         self.generic_visit(loop)
+        assert isinstance(loop.iter, nodes.Expr)
         loop.iter = _through("_timed", loop.iter)
         return loop
 

@@ -1,7 +1,7 @@
 """Sandboxed Jinja over `text`, `input`, `needs` and `item`."""
 
 import reprlib
-from collections.abc import Callable, Mapping, MappingView
+from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -42,7 +42,9 @@ _allowance: ContextVar[Allowance] = ContextVar("allowance")
 def _defined(value: object) -> Json:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
-    return plain(list(value) if isinstance(value, range | MappingView) else value)
+    return plain(
+        list(value) if isinstance(value, range | KeysView | ValuesView | ItemsView) else value
+    )
 
 
 @pass_context  # which keeps Jinja from calling it while compiling
