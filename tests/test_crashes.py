@@ -175,6 +175,8 @@ async def test_a_frozen_worker_that_wakes_records_nothing_and_starts_nothing(tea
     await job.answer("by hand")
     assert await job.result() == ["ok", "by hand"]
     assert steps(depot, job) == ["first", "pay", "last"]
+    reasons = [it.reason async for it in job.events() if it.kind == "released"]
+    assert reasons[0] == "lease-lost"  # silent, but not taken for dead
 
 
 async def test_a_worker_that_blocks_for_five_leases_keeps_its_task(team, depot):
