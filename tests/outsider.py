@@ -37,7 +37,8 @@ class Outsider(AgentExecutor):
         self.rejects = False
         self.redirect = None
         self.statuses = []
-        """HTTP errors for the next POSTs."""
+        """HTTP errors for the next POSTs, each alone or with its headers."""
+        self.headers = {}
         self.gates = set()
         self.received = []
         self.canceled = []
@@ -89,6 +90,9 @@ class Outsider(AgentExecutor):
             return await task.requires_input(said)
         if verb == "flaky" and rest not in self.gates:
             return await task.failed(said)
+        if verb == "remark":
+            await task.start_work(said)
+            return await task.complete()
         await task.start_work()
         if verb in ("wait", "late"):
             await self._pass(rest if verb == "wait" else "never")
@@ -111,9 +115,12 @@ class Outsider(AgentExecutor):
     async def _app(self, scope, receive, send):
         app = self._routes
         if scope["type"] == "http":
-            self.authorizations.append(dict(scope["headers"]).get(b"authorization"))
+            self.headers = dict(scope["headers"])
+            self.authorizations.append(self.headers.get(b"authorization"))
             if self.redirect:
                 app = RedirectResponse(self.redirect + scope["path"].lstrip("/"))
             elif self.statuses and scope["method"] == "POST":
-                app = Response(self.authorizations[-1], self.statuses.pop(0))
+                status = self.statuses.pop(0)
+                status, headers = status if isinstance(status, tuple) else (status, None)
+                app = Response(self.authorizations[-1], status, headers)
         await app(scope, receive, send)

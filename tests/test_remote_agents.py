@@ -110,7 +110,7 @@ async def test_a_crash_rejoins_the_remote_task(clusters, north, outsider):
 
 async def test_a_send_that_may_have_landed_waits_for_a_person(north, outsider):
     tag = unique()
-    outsider.statuses += [503, 500]  # the first is tried again unasked
+    outsider.statuses += [(503, {"Retry-After": "0"}), 503]  # the first is tried again unasked
     job = await north.submit(f"say {tag}", to="legal")
     await question(job, "unknown-outcome")
     assert outsider.statuses == [] and outsider.got(tag) == []

@@ -51,6 +51,20 @@ async def test_each_binding_carries_data_and_cancels(connect, binding, version):
         assert set(outsider.authorizations) == {f"Bearer {TOKEN}".encode()}
 
 
+async def test_an_answer_that_is_only_in_the_history_is_found(connect):
+    with Outsider() as outsider:
+        seen = await ended(connect(outsider.url), a2a.Part(text="remark It is void."))
+    assert seen.output == "It is void."
+
+
+async def test_the_token_goes_in_the_header_that_the_card_names(connect):
+    with Outsider() as outsider:
+        scheme = outsider.card.security_schemes["key"].api_key_security_scheme
+        scheme.location, scheme.name = "header", "X-API-Key"
+        await send(connect(outsider.url), a2a.Part(text="hello"))
+        assert outsider.headers[b"x-api-key"] == TOKEN.encode()
+
+
 async def test_an_integer_that_a_double_would_round_is_refused_both_ways(connect):
     with pytest.raises(ShoalError, match="9007199254740993 is too large"):
         parts.data_part({"ids": [2**53 + 1]})
@@ -85,11 +99,12 @@ async def test_nothing_follows_a_card_or_a_redirect_to_another_origin(connect, h
 
 
 async def test_a_failure_says_whether_the_message_may_have_landed(connect):
-    causes = {401: "refused", 429: "rate-limited", 500: "interrupted", 503: "unavailable"}
+    causes = [(401, {}, "refused"), (429, {}, "rate-limited"), (500, {}, "interrupted")]
+    causes += [(503, {"Retry-After": "1"}, "unavailable"), (503, {}, "interrupted")]
     with Outsider() as outsider:
         connection = connect(outsider.url)
-        for status, cause in causes.items():
-            outsider.statuses.append(status)
+        for status, headers, cause in causes:
+            outsider.statuses.append((status, headers))
             with pytest.raises(ShoalError, match=f"legal: HTTP {status}") as caught:
                 await send(connection, a2a.Part(text="hello"))
             assert caught.value.cause == cause and TOKEN not in str(caught.value)

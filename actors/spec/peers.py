@@ -12,6 +12,8 @@ REMOTE = "shoal.remote"
 """The built-in agent that stands in for every name of the form `peer/agent`."""
 REGISTRY = "registry"
 """Takes the peer's place in the name of an agent that registered at run time."""
+SCHEMAS = "urn:shoal:schemas:1"
+"""A card's extension: each skill's input and output schemas."""
 DEDUPLICATES = "urn:shoal:deduplicates:1"
 """A card's extension: the same message sent twice makes one task."""
 

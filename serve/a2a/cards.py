@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from shoal.actors.spec.peers import DEDUPLICATES
+from shoal.actors.spec.peers import DEDUPLICATES, SCHEMAS
 from shoal.actors.spec.team import Agent, Team, Workflow
 from shoal.actors.spec.values import digest
 from shoal.serve.a2a.signing import Signer
@@ -20,7 +20,6 @@ from shoal.serve.callers import Caller
 CARD_PATH = "/.well-known/agent-card.json"
 OLD_CARD_PATH = "/.well-known/agent.json"
 """The card here also has the fields of version 0.3, which the schema of 1.0 forbids."""
-SCHEMAS_EXTENSION = "urn:shoal:schemas:1"
 CACHE_S = 60
 KEPT_CARDS = 256
 INTERFACES = (("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"))
@@ -87,7 +86,7 @@ class Cards:
         }
         if schemas:
             about = "JSON Schemas for each skill's data part and output."
-            extension = card.capabilities.extensions.add(uri=SCHEMAS_EXTENSION, description=about)
+            extension = card.capabilities.extensions.add(uri=SCHEMAS, description=about)
             extension.params.update(schemas)
         if team.http.deduplicate:
             about = "A message that is sent twice counts once."

@@ -1,6 +1,7 @@
 """One remote agent over HTTP, with each failure sorted by whether a request may have landed."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -14,6 +15,7 @@ from a2a.client.errors import A2AClientError, AgentCardResolutionError
 from a2a.utils import errors
 
 from shoal.actors.agent.remote import parts
+from shoal.actors.agent.retry_after import retry_after
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.peers import DEDUPLICATES
 from shoal.actors.spec.values import MAX_VALUE_BYTES, Json
@@ -21,6 +23,7 @@ from shoal.actors.spec.values import MAX_VALUE_BYTES, Json
 CONNECT_S = 10
 CARD_S = 10
 REPLY_S = 60
+MAX_RETRY_AFTER_S = 300
 CARD_AGE_S = 10
 """How long a card, or a failure to get it, is remembered."""
 MAX_CARD_BYTES = 4 * 2**20
@@ -32,8 +35,8 @@ _CAUSES = {
     401: Cause.REFUSED,
     403: Cause.REFUSED,
     404: Cause.NOT_FOUND,
+    408: Cause.INTERRUPTED,
     429: Cause.RATE_LIMITED,
-    503: Cause.UNAVAILABLE,
 }
 _UNSURE = (A2AClientError, errors.InternalError, errors.InvalidAgentResponseError)
 
@@ -82,8 +85,8 @@ class Connection:
         self, message: a2a.Message, metadata: dict[str, Json], traceparent: str, seconds: float
     ) -> parts.Snapshot:
         request = a2a.SendMessageRequest(message=message, metadata=metadata)
-        request.configuration.history_length = 0
         client, context = await self._client(), self._context(traceparent=traceparent)
+        request.configuration.history_length = 0 if self.is_shoal else 1
         async with self._asking(seconds):
             [reply] = [it async for it in client.send_message(request, context=context)]
             if reply.HasField("task"):
@@ -91,7 +94,8 @@ class Connection:
             return parts.completed("", reply.message.context_id, [reply.message.parts])
 
     async def look(self, task: str) -> parts.Snapshot:
-        client, request = await self._client(), a2a.GetTaskRequest(id=task, history_length=0)
+        client = await self._client()
+        request = a2a.GetTaskRequest(id=task, history_length=0 if self.is_shoal else 1)
         async with self._asking():
             found = await client.get_task(request, context=self._context())
             return parts.snapshot_of(found, from_shoal=self.is_shoal)
@@ -123,6 +127,8 @@ class Connection:
         try:
             async with self._asking(CARD_S):
                 card = await self._public_card()
+                if self._token and (header := _key_header(card)):
+                    self._headers = self._headers | {header: self._token}
                 if card.capabilities.extended_agent_card and self._token:
                     card = await self._client_for(card).get_extended_agent_card(
                         a2a.GetExtendedAgentCardRequest(), context=self._context()
@@ -184,16 +190,29 @@ def _diagnose(error: Exception) -> tuple[str, Cause, float | None]:
     if isinstance(root, _NEVER_SENT):
         return f"it cannot be reached ({str(root) or 'timed out'}).", Cause.UNAVAILABLE, None
     if isinstance(root, httpx2.HTTPStatusError):
-        status, wait = root.response.status_code, root.response.headers.get("retry-after", "")
+        status, wait = root.response.status_code, retry_after(root.response.headers)
         cause = _CAUSES.get(status, Cause.INTERRUPTED if status >= 500 else Cause.INVALID)
+        if status == 503 and wait is not None:  # Without it, a proxy may have lost the reply.
+            cause = Cause.UNAVAILABLE
         said = f"HTTP {status} {root.response.reason_phrase}. {root.response.text[:500]}".strip()
-        return said, cause, min(float(wait), 300) if wait.isdecimal() else None
+        return said, cause, wait and min(wait, MAX_RETRY_AFTER_S)
     if isinstance(error, AgentCardResolutionError) and not isinstance(root, httpx2.HTTPError):
         return "what it serves is not an agent card.", Cause.INVALID, None
     if isinstance(error, errors.A2AError) and not isinstance(error, _UNSURE):
         unknown = isinstance(error, errors.TaskNotFoundError)
         return str(error), Cause.NOT_FOUND if unknown else Cause.INVALID, None
     return f"no usable reply came ({root or error!r}).", Cause.INTERRUPTED, None
+
+
+def _key_header(card: a2a.AgentCard) -> str | None:
+    """Where the agent wants an API key, if it takes one."""
+    for scheme in card.security_schemes.values():
+        key = scheme.api_key_security_scheme
+        if key.location == "header" and re.fullmatch(
+            r"(?!authorization$)[\w-]+", key.name, re.A | re.I
+        ):
+            return str(key.name)
+    return None
 
 
 def _origin(url: str | httpx2.URL) -> tuple[str, str, int | None]:

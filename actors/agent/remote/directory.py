@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from shoal.actors.agent.remote.records import Asker
 from shoal.actors.agent.run import Kit
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.peers import REGISTRY, is_outside_name
+from shoal.actors.spec.peers import REGISTRY, SCHEMAS, is_outside_name
 from shoal.actors.spec.queries import GetRecords, PutRecord, Record
 from shoal.actors.spec.schemas import schema_mistake
 from shoal.actors.spec.team import UNDESCRIBED, Team
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from shoal.actors.agent.remote.connection import Connection
 
 SCOPE = "registry"
-SCHEMAS = "urn:shoal:schemas:1"
 MAX_REGISTERED = 1000
 MAX_DESCRIPTION_CHARS = 2000
 MAX_TAGS = 50

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from a2a.types import Part, Task, TaskState, TaskStatus
+from a2a.types import Part, Role, Task, TaskState, TaskStatus
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from pydantic_core import from_json, to_json
 
@@ -78,7 +78,10 @@ def snapshot_of(task: Task, *, from_shoal: bool) -> Snapshot:
         return Snapshot(task.id, task.context_id, state, None, text_of(status), questions(status))
     # A Shoal team's other artifacts are the job's files, and it never rounds an integer.
     results = [it.parts for it in task.artifacts if not from_shoal or it.artifact_id == "output"]
-    return completed(task.id, task.context_id, results or [status.message.parts], from_shoal)
+    # With no artifact, the answer is the agent's last words, which its SDK may move to the history.
+    words = [it.parts for it in task.history[-1:] if it.role == Role.ROLE_AGENT]
+    results = results or ([status.message.parts] if status.message.parts else words)
+    return completed(task.id, task.context_id, results, from_shoal)
 
 
 def completed(

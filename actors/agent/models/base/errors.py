@@ -1,14 +1,12 @@
 """From what a model server says, or fails to say, to a cause."""
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 
 import aiohttp
 from pydantic_core import from_json
 
+from shoal.actors.agent.retry_after import retry_after
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.values import Json, as_text
 
@@ -50,13 +48,11 @@ def rejection(status: int, headers: Mapping[str, str], body: str) -> Failure:
     # A request larger than a whole minute's allowance never passes, however long it waits.
     if status == 429 and "Request too large" not in body:
         delay = _RETRY_DELAY.search(body)
-        return Failure(
-            Cause.RATE_LIMITED, said, float(delay[1]) if delay else _retry_after(headers)
-        )
+        return Failure(Cause.RATE_LIMITED, said, float(delay[1]) if delay else retry_after(headers))
     if status in (413, 429) or _OVERFLOW.search(body):
         return Failure(Cause.OVERFLOW, said)
     if status >= 500 or status in _PASSING:
-        return Failure(Cause.UNAVAILABLE, said, _retry_after(headers))
+        return Failure(Cause.UNAVAILABLE, said, retry_after(headers))
     if "tool_use_failed" in body:  # Groq's word for a garbled call, which another try may mend.
         return Failure(Cause.INTERRUPTED, said)
     if status == 404:
@@ -113,16 +109,3 @@ def _message_in(body: str) -> str:
         case {"message": said} | {"detail": said} if said:
             return as_text(said)
     return as_text(found)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, seconds_each in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        value = headers.get(name, "")
-        try:
-            seconds = float(value) * seconds_each
-        except ValueError:
-            date = parsedate_tz(value)
-            seconds = mktime_tz(date) - time.time() if date and date[0] <= 9999 else math.nan
-        if math.isfinite(seconds):
-            return max(seconds, 0.0)
-    return None

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from shoal.actors.spec.chat import Image, Prompt, Reply, ToolCall, ToolResult
 from shoal.actors.spec.values import Json, as_text, digest
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _MAX_IMAGE_CHARS = 5 * 2**20
 BROKEN_ARGUMENTS = "invalid_json"
@@ -99,7 +99,7 @@ def showable(result: ToolResult) -> tuple[str, list[Image]]:
     """The result's text and images. An image that services reject is named in the text instead."""
     text, images = result.text, []
     for image in result.images:
-        if image.media_type not in _IMAGE_TYPES:
+        if image.media_type not in IMAGE_TYPES:
             text += f"\n[An image of type {image.media_type} cannot be shown.]"
         elif len(image.base64) > _MAX_IMAGE_CHARS:
             text += "\n[An image is too large to be shown.]"
