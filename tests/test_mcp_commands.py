@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from tests.harness import cli
-from tests.test_mcp import HERE, TOKEN, VETERAN, listening
+from tests.mcp.opening import HERE, TOKEN, VETERAN, listening
 
 PUPPET = {"command": "python", "args": [str(HERE / "servers/puppet.py")]}
 

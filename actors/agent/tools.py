@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from shoal.actors.agent.journal import Perform, Performance
-from shoal.actors.agent.redaction import Redactor
+from shoal.actors.agent.redaction import redact as redact_fields
 from shoal.actors.agent.run import Run
 from shoal.actors.spec.chat import ToolSpec
 from shoal.actors.spec.failure import Cause, ShoalError, failure_of
@@ -150,7 +150,7 @@ async def screened(
 
 def redacted(run: Run, value: Json) -> Json:
     fields = run.kit.agent.redact
-    return Redactor(fields).value(value) if fields else value
+    return redact_fields(fields, value) if fields else value
 
 
 @contextmanager

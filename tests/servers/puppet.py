@@ -43,12 +43,16 @@ for line in sys.stdin:
         if "tag" in given:
             with Path(f"{given['tag']}.log").open("a") as log:
                 print(params["name"], file=log)
+        if "log" in given:
+            print(given["log"], file=sys.stderr, flush=True)
         if given.get("die"):
             sys.exit(1)
         done = {"content": [{"type": "text", "text": f"{params['name']} done"}]}
         if "file" in given:
             done = json.loads(Path(given["file"]).read_text())
-        if not given.get("hang"):
+        if "error" in given:
+            send(id=key, error=given["error"])
+        elif not given.get("hang"):
             send(id=key, result=given.get("result", done))
     elif key is not None:
         send(id=key, error={"code": -32601, "message": "Method not found"})

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from shoal.actors.agent.journal import Performance
-from shoal.actors.agent.mcp.forms import respond
+from shoal.actors.agent.mcp.forms import fields_of, respond
 from shoal.actors.agent.mcp.types import Answers, InputRequired, McpResult, McpTool
 from shoal.actors.agent.models.base.schemas import tool_parameters
 from shoal.actors.agent.run import Run
@@ -150,6 +150,10 @@ async def _perform(
     if asked := result.input_required:
         for request in asked["requests"].values():
             request["message"] = redacted(run, request["message"])
+            for field, form in fields_of(request).items():
+                filled = {field: form.get("default")}
+                if redacted(run, filled) != filled:
+                    form.pop("default", None)
         return {_TAG: {"asked": asked, "arguments": performance.arguments}}
     try:
         value = await screened(run, name, performance.arguments, result.value)

@@ -53,7 +53,7 @@ class Connection:
         self._starting = anyio.CancelScope(deadline=anyio.current_time() + spec.timeouts.connect)
         self._is_suspect = False
         self._probing = asyncio.Lock()
-        self._held = HeldCalls(spec.timeouts.total)
+        self._held = HeldCalls(spec.timeouts)
         self._tools: dict[str, McpTool] = {}
         self._tools_expire = 0.0
         self._listing = asyncio.Lock()
@@ -93,7 +93,15 @@ class Connection:
         send: Callable[[ProgressFnT], Awaitable[T]],
         on_progress: Callable[[str], None] | None = None,
     ) -> T:
-        """Sends within the server's time limits. Every failure becomes a ShoalError."""
+        """One job's call, within the server's time limits. Every failure becomes a ShoalError."""
+        with self.diagnosis.of_one_call():
+            return await self._request(send, on_progress)
+
+    async def _request(
+        self,
+        send: Callable[[ProgressFnT], Awaitable[T]],
+        on_progress: Callable[[str], None] | None = None,
+    ) -> T:
         if self.has_ended:
             raise self.diagnosis.error("ended before the call was sent.", Cause.UNAVAILABLE)
         spec, now, reply = self._spec, asyncio.get_running_loop().time, HttpReply()
@@ -142,11 +150,13 @@ class Connection:
                     if type(error) is MCPError and error.code == types.METHOD_NOT_FOUND:
                         return found
                     raise
-                if not (cursor := cast(types.PaginatedResult, found[-1]).next_cursor):
+                cursor = cast(types.PaginatedResult, found[-1]).next_cursor
+                # An empty cursor is one like any other only since 2026-07-28.
+                if cursor is None or (cursor == "" and not self._is_current):
                     return found
             raise self.diagnosis.error(f"has a list of over {MAX_PAGES} pages.", Cause.FAILED)
 
-        return await self.request(walk)
+        return await self._request(walk)
 
     async def tools(self, *, needing: str | None = None) -> dict[str, McpTool]:
         async with self._listing:

@@ -11,13 +11,11 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from shoal.actors.agent.mcp.types import McpPrompt, McpResult, McpTool
+from shoal.actors.agent.models.base.history import IMAGE_TYPES
 from shoal.actors.spec.chat import Image
 from shoal.actors.spec.values import Json, as_text, plain
 
 logger = logging.getLogger(__name__)
-
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-"""Those that the model providers accept."""
 
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
@@ -60,9 +58,20 @@ def result_of(contents: Iterable[Content], structured: Json = None) -> McpResult
     parts = [_part(content) for content in contents]
     text = "\n".join(part for part in parts if isinstance(part, str))
     images = [part for part in parts if isinstance(part, Image)]
-    if structured is None or any(image.base64 in as_text(structured) for image in images):
+    is_empty = structured is None or (structured == {} and text not in ("", "{}"))
+    if is_empty or any(image.base64 in as_text(structured) for image in images):
         return McpResult(plain(text), images)
     return McpResult(plain(_unwrapped(structured, text)), images)
+
+
+def error_of(result: types.CallToolResult) -> str:
+    """With its structured content, whose names tell `redact` what the text must not repeat."""
+    text, structured = result_of(result.content).value, result.structured_content
+    with suppress(ValueError):
+        if from_json(text) == structured:
+            return str(text)
+    said = structured and _unwrapped(structured, text)
+    return "\n".join(dict.fromkeys(as_text(it) for it in (text, said) if it))
 
 
 def _unwrapped(structured: Json, text: str) -> Json:

@@ -3,23 +3,30 @@
 import re
 import ssl
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from urllib.parse import unquote, urlsplit
 
 import httpx2
 import mcp_types
 from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic_core import from_json, to_json
 
 from shoal.actors.agent.mcp.transports import HttpReply
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.servers import ServerSpec
+from shoal.actors.spec.values import Json, as_text
 
 STDERR_CHARS = 1500
 SHORTEST_SECRET = 4
+SHORTEST_CREDENTIAL = 16
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _TLS_ERRORS = (ssl.SSLError, ssl.SSLCertVerificationError)
 _SECRET_OPTION = re.compile(r"(?:key|token|secret|password|bearer)[ =](\S+)", re.IGNORECASE)
+_CREDENTIAL_NAME = re.compile("(key|token|secret|password|authorization)$", re.IGNORECASE)
+_is_in_call = ContextVar("is_in_call", default=False)
 _AUTHENTICATION = "authentication failed ({}). Check its `headers` or `client_credentials`."
 
 
@@ -29,6 +36,17 @@ class Diagnosis:
         self._name = name
         self._spec = spec
         self._secrets = sorted(set(_secrets(spec)), key=len, reverse=True)
+        self._credentials = [to_json(it)[1:-1] for it in _credentials(spec)]
+        self._running = self._calls_in_stderr = 0
+
+    def without_credentials(self, result: Json) -> Json:
+        """Unlike an error, a result keeps whatever may be an ordinary setting."""
+        if not self._credentials:
+            return result
+        encoded = cleaned = to_json(result)
+        for credential in self._credentials:
+            cleaned = cleaned.replace(credential, b"***")
+        return result if cleaned == encoded else from_json(cleaned)
 
     def scrub(self, text: str) -> str:
         for secret in self._secrets:
@@ -63,15 +81,32 @@ class Diagnosis:
             cause, reason = Cause.UNAVAILABLE, "refused the call, since its tools have changed."
         else:
             cause = Cause.INVALID if error.code == mcp_types.INVALID_PARAMS else Cause.FAILED
-            return ShoalError(self.scrub(f"MCP server '{self._name}' reports: {error}"), cause)
+            said = f"{error} {as_text(error.data)}" if error.data else str(error)
+            return ShoalError(self.scrub(f"MCP server '{self._name}' reports: {said}"), cause)
         return self.error(reason, cause, reply)
 
     def error(self, reason: str, cause: Cause, reply: HttpReply | None = None) -> ShoalError:
         message = f"MCP server '{self._name}' {self.scrub(reason)}{self.last_words()}"
-        wait = float(reply.retry_after) if reply and reply.retry_after.isdecimal() else None
-        return ShoalError(message, cause, wait)
+        return ShoalError(message, cause, reply.retry_after if reply else None)
+
+    @contextmanager
+    def of_one_call(self) -> Iterator[None]:
+        """Servers log what they are asked, so a caller may see only the stderr of its own call."""
+        if self._calls_in_stderr and not self._running:
+            self.stderr.clear()
+            self._calls_in_stderr = 0
+        self._running += 1
+        self._calls_in_stderr += 1
+        token = _is_in_call.set(True)
+        try:
+            yield
+        finally:
+            _is_in_call.reset(token)
+            self._running -= 1
 
     def last_words(self) -> str:
+        if self._calls_in_stderr > _is_in_call.get():
+            return ""
         tail = self.scrub(self.stderr.decode(errors="replace")).strip()[-STDERR_CHARS:]
         return tail and f"\nIts stderr ends with:\n{tail}"
 
@@ -131,6 +166,18 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = first or error.__cause__ or error.__context__
 
 
+def _credentials(spec: ServerSpec) -> list[str]:
+    named = (*spec.env.items(), *spec.headers.items())
+    values = [it.get_secret_value() for name, it in named if _CREDENTIAL_NAME.search(name)]
+    values = [re.sub(r"(?i)^(bearer|basic|token) ", "", it.strip()) for it in values]
+    values += _SECRET_OPTION.findall(" ".join(spec.args))
+    if spec.client_credentials:
+        values.append(spec.client_credentials.client_secret.get_secret_value())
+    # Not paths, nor numbers, which JSON writes without quotes.
+    long = (it for it in values if len(it) >= SHORTEST_CREDENTIAL and not it.isdecimal())
+    return [it for it in long if not it.startswith(("/", "./", "~"))]
+
+
 def _secrets(spec: ServerSpec) -> Iterator[str]:
     values = [value.get_secret_value() for value in (*spec.env.values(), *spec.headers.values())]
     values += [value.get_secret_value().rpartition(" ")[2] for value in spec.headers.values()]
@@ -139,6 +186,7 @@ def _secrets(spec: ServerSpec) -> Iterator[str]:
     values += _SECRET_OPTION.findall(" ".join(spec.args))
     url = urlsplit(spec.url or "")
     values += [url.username or "", url.password or ""]
+    values += [step for step in url.path.split("/") if len(step) >= SHORTEST_CREDENTIAL]
     values += [pair.partition("=")[2] for pair in url.query.split("&")]
     for value in values:
         for form in (value, unquote(value), repr(value)[1:-1], *value.splitlines()):

@@ -37,7 +37,7 @@ async def respond(run: Run, key: str, tool: str, request: InputRequest) -> Input
 
 
 def wording(request: InputRequest) -> str:
-    fields = _fields(request)
+    fields = fields_of(request)
     if "url" in request:
         return f"{request['message']}\nVisit {request['url']} and then answer yes, or answer no."
     if not fields:
@@ -49,7 +49,7 @@ def wording(request: InputRequest) -> str:
 
 
 def response_to(request: InputRequest, answer: Json) -> InputResponse:
-    if not (fields := _fields(request)):
+    if not (fields := fields_of(request)):
         if (agrees := _as_boolean(answer)) is None:
             raise ShoalError("That was neither yes nor no.", Cause.INVALID)
         if agrees and "schema" in request:
@@ -63,14 +63,18 @@ def response_to(request: InputRequest, answer: Json) -> InputResponse:
     return {"action": "accept", "content": content}
 
 
-def _fields(request: InputRequest) -> dict[str, dict[str, Json]]:
+def fields_of(request: InputRequest) -> dict[str, dict[str, Json]]:
     named = request.get("schema", {}).get("properties") or {}
     return {name: field if isinstance(field, dict) else {} for name, field in named.items()}
 
 
 def _line(name: str, field: dict[str, Json], is_required: bool) -> str:
-    choices = field.get("enum") or [it.get("const") for it in field.get("oneOf", [])]
-    kind = " | ".join(map(as_text, choices)) or field.get("type", "string")
+    one = field.get("items") or field
+    titled = one.get("oneOf") or one.get("anyOf") or []
+    choices = one.get("enum") or [it["const"] for it in titled if "const" in it]
+    kind = " | ".join(map(as_text, choices)) or one.get("type", "string")
+    if one is not field:
+        kind = f"a JSON list of {kind}"
     about = field.get("description") or field.get("title") or ""
     return f"- {name} ({kind}{'' if is_required else ', optional'}) {about}".rstrip()
 

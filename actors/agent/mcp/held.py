@@ -5,6 +5,7 @@ gets the question as a result, with a state that names the held call.
 """
 
 import asyncio
+import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -12,6 +13,8 @@ from typing import Any
 
 import mcp_types as types
 from mcp.shared.dispatcher import ProgressFnT
+
+from shoal.actors.spec.servers import ServerTimeouts
 
 Outcome = types.CallToolResult | types.InputRequiredResult
 
@@ -49,8 +52,10 @@ _current: ContextVar[_Call] = ContextVar("held_call")
 
 
 class HeldCalls:
-    def __init__(self, hold_seconds: float) -> None:
-        self._hold_seconds = hold_seconds
+    def __init__(self, timeouts: ServerTimeouts) -> None:
+        self._timeouts = timeouts
+        self._doubtful_until = 0.0
+        """A server may ignore a cancellation, so a call that was given up can still ask."""
         self._open: set[_Call] = set()
         self._held: dict[str, tuple[_Call, asyncio.TimerHandle]] = {}
 
@@ -86,7 +91,8 @@ class HeldCalls:
         # guess could show one job's question to another job's caller.
         own = _current.get(None)
         callers = [call for call in ([own] if own else self._open) if not call.is_waiting]
-        if len(callers) != 1 or callers[0].question.done():
+        is_doubtful = not own and time.monotonic() < self._doubtful_until
+        if is_doubtful or len(callers) != 1 or callers[0].question.done():
             message = "The client cannot tell which call this question is for. Try the call again."
             return types.ErrorData(code=types.INVALID_REQUEST, message=message)
         call = callers[0]
@@ -103,6 +109,7 @@ class HeldCalls:
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
+            self._doubtful_until = time.monotonic() + self._timeouts.silence
             call.task.cancel()
             raise
         if call.task.done():
@@ -112,7 +119,7 @@ class HeldCalls:
         request = types.ElicitRequest(params=call.question.result())
         call.question = asyncio.Future()
         state = STATE_PREFIX + uuid.uuid4().hex
-        expiry = asyncio.get_running_loop().call_later(self._hold_seconds, self._give_up, state)
+        expiry = asyncio.get_running_loop().call_later(self._timeouts.total, self._give_up, state)
         self._held[state] = call, expiry
         return types.InputRequiredResult(input_requests={_KEY: request}, request_state=state)
 

@@ -61,13 +61,14 @@ class McpServers:
         if isinstance(outcome, dict):
             return McpResult(input_required=outcome)
         if outcome.is_error:
-            text = content.result_of(outcome.content).value or outcome.structured_content
-            raise ShoalError(connection.diagnosis.scrub(as_text(text or f"{tool} failed.")))
+            said = content.error_of(outcome) or f"{tool} failed."
+            raise ShoalError(connection.diagnosis.scrub(said))
         try:
             result = content.result_of(outcome.content, outcome.structured_content)
         except ShoalError as error:
             raise ShoalError(f"{tool} ran, but its result is lost. {error}") from None
-        return replace(result, tools_changed=connection.tools_changed)
+        value = connection.diagnosis.without_credentials(result.value)
+        return replace(result, value=value, tools_changed=connection.tools_changed)
 
     async def list_resources(self, server: str) -> list[McpResource]:
         """Resources, then templates of resources."""
@@ -92,7 +93,8 @@ class McpServers:
                 uri, meta=cast(RequestParamsMeta | None, meta), allow_input_required=True
             )
         )
-        return content.result_of(without_questions(read).contents)
+        result = content.result_of(without_questions(read).contents)
+        return replace(result, value=connection.diagnosis.without_credentials(result.value))
 
     async def list_prompts(self, server: str) -> list[McpPrompt]:
         connection = await self._connect(server)

@@ -18,6 +18,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from shoal.actors.agent.retry_after import retry_after
 from shoal.actors.spec.failure import ShoalError
 from shoal.actors.spec.servers import ServerSpec, Tls
 from shoal.actors.spec.values import MAX_VALUE_BYTES
@@ -43,7 +44,7 @@ class HttpReply:
     """What HTTP said to one MCP request. The mcp library does not pass it on."""
 
     status: int | None = None
-    retry_after: str = ""
+    retry_after: float | None = None
 
 
 http_reply: ContextVar[HttpReply] = ContextVar("http_reply")
@@ -181,7 +182,7 @@ async def _note_reply(response: httpx2.Response) -> None:
     reply = http_reply.get(None)
     if reply and (response.request.method == "POST" or reply.status is None):
         reply.status = response.status_code
-        reply.retry_after = response.headers.get("retry-after", "")
+        reply.retry_after = retry_after(response.headers)
 
 
 def _tls_context(tls: Tls, folder: Path) -> ssl.SSLContext:

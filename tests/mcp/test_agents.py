@@ -1,47 +1,20 @@
-"""MCP in both directions, on one served team."""
+"""A served team's agents, using MCP servers of every kind."""
 
 import asyncio
 import json
-import os
 import subprocess
-from contextlib import asynccontextmanager
 
-import httpx
-import httpx2
-import mcp
-import mcp_types
 import psutil
 import pytest
-from mcp.client.streamable_http import streamable_http_client
 
 from shoal.testing import Answer, call
-from tests.harness import SHOAL, Served, copy_team, outcome, reaches, task_states, unique, until
-from tests.test_mcp import HERE, is_running, listening
+from tests.harness import outcome, reaches, task_states, unique, until
+from tests.mcp.opening import HERE, is_running
 
 pytestmark = pytest.mark.full
 RAYS_OWN_SOCKETS = 5
 """Ray opens and closes connections between its processes as it sees fit."""
 PUPPET = HERE / "servers/puppet.py"
-
-
-@pytest.fixture(scope="module")
-async def shed(tmp_path_factory, model_urls):
-    folder = copy_team("toolshed", tmp_path_factory.mktemp("mcp"))
-    async with listening(tmp_path_factory.mktemp("web"), TOKEN="token-of-the-web") as port:
-        env = {
-            "SERVERS": str(HERE / "servers"),
-            "NODE_BIN": str(HERE / "node/node_modules/.bin"),
-            "WEB_URL": f"http://127.0.0.1:{port}/mcp",
-            "MEMORY": str(folder / "memory.jsonl"),
-        }
-        with Served(folder, env=model_urls | env) as served:
-            yield served
-
-
-@pytest.fixture
-async def team(shed):
-    async with shed.connect() as client:
-        yield client
 
 
 async def by_hand(team, tool, /, **arguments):
@@ -237,15 +210,17 @@ async def test_redacted_fields_reach_neither_the_model_nor_the_store(team, shed,
         text_result("", structuredContent={"people": [record]}),
         text_result(json.dumps(record)),
         text_result(f"No good: {json.dumps(record)}", isError=True),
+        text_result(f"Ann, {secret}, is locked.", structuredContent=record, isError=True),
+        text_result(f"name,ssn\nAnn,{secret}"),
         record,
     ]
     files = [shed.folder / f"result{number}.json" for number in range(len(results))]
     for file, result in zip(files, results, strict=True):
         file.write_text(json.dumps(result))
-    model.script = [[call("puppet_give", file=str(it)) for it in files[:3]], "done"]
+    model.script = [[call("puppet_give", file=str(it)) for it in files[:-1]], "done"]
     await outcome(team, "Look up Ann", to="clerk")
-    returned = await by_hand(team, "steps:customer", file=str(files[3]))
-    raised = await by_hand(team, "steps:customer", file=str(files[3]), fails=True)
+    returned = await by_hand(team, "steps:customer", file=str(files[-1]))
+    raised = await by_hand(team, "steps:customer", file=str(files[-1]), fails=True)
     for seen in [*model.requests[1].results, str(returned.output), raised.error.message]:
         assert "Ann" in seen and "[redacted]" in seen and secret not in seen
     stored = [it.read_bytes() for it in (shed.folder / ".shoal").rglob("*") if it.is_file()]
@@ -318,82 +293,6 @@ async def test_a_server_that_hangs_or_is_disabled_fails_only_its_own_calls(team)
     assert fine.output == "give done"
 
 
-@asynccontextmanager
-async def mcp_client(shed, way, headers=None, **options):
-    if way == "stdio":
-        target = mcp.StdioServerParameters(
-            command=SHOAL[0], args=[*SHOAL[1:], "mcp", str(shed.folder)], env=os.environ | shed.env
-        )
-        async with mcp.Client(target, **options) as client:
-            yield client
-        return
-    async with (
-        httpx2.AsyncClient(headers=headers or shed.headers, trust_env=False, timeout=None) as http,
-        mcp.Client(
-            streamable_http_client(f"{shed.url}/mcp", http_client=http), **options
-        ) as client,
-    ):
-        yield client
-
-
-@pytest.mark.parametrize(("way", "mode"), [("http", "auto"), ("http", "legacy"), ("stdio", "auto")])
-async def test_the_official_client_runs_a_workflow_and_long_jobs(shed, way, mode):
-    async with mcp_client(shed, way, mode=mode) as client:
-        names = [tool.name for tool in (await client.list_tools()).tools]
-        assert names[:5] == ["hand", "clerk", "seeker", "stranded", "sums"]
-        summed = await client.call_tool("sums", {"input": {"a": 1, "b": 2}})
-        assert (summed.content[0].text, summed.structured_content["output"]) == ("6", 6)
-        wrong = await client.call_tool("sums", {"input": {"a": "one"}})
-        assert wrong.is_error and "integer" in wrong.content[0].text
-
-        long = {"text": "web.work", "input": {"steps": 600, "pause": 0.1}, "wait": 0}
-        handle = {"job": (await client.call_tool("hand", long)).structured_content["job"]}
-        heard = asyncio.Event()
-
-        async def hear(progress, total, message):
-            if message.startswith("web.work: "):
-                heard.set()
-
-        waiting = asyncio.create_task(client.call_tool("job_wait", handle, progress_callback=hear))
-        await until(heard.is_set)
-        await client.call_tool("job_cancel", handle)
-        assert (await waiting).structured_content["state"] == "canceled"
-
-        asked = (await client.call_tool("hand", {"text": "ask"})).structured_content
-        reply = {"job": asked["job"], "question": asked["questions"][0]["id"], "answer": "W1"}
-        assert (await client.call_tool("job_answer", reply)).content[0].text == "W1"
-
-
-async def test_a_client_with_forms_is_asked_questions_and_no_client_approves(shed):
-    async def fill(context, params):
-        return mcp_types.ElicitResult(action="accept", content={"answer": params.message.upper()})
-
-    async with mcp_client(shed, "http", elicitation_callback=fill) as client:
-        assert (await client.call_tool("hand", {"text": "ask"})).content[0].text == "WHICH WEEK?"
-        held = (await client.call_tool("hand", {"text": "web.price"})).structured_content
-        reply = {"job": held["job"], "question": "q1", "answer": "approve"}
-        refused = await client.call_tool("job_answer", reply)
-        assert refused.is_error and "An operator decides" in refused.content[0].text
-    assert httpx.post(f"{shed.url}/mcp", json={}, trust_env=False).status_code == 401
-
-
-async def test_a_caller_reaches_only_its_own_tools_and_jobs(team, shed):
-    other = await team.submit("ask", to="hand")
-    await other.wait()
-    wanted = {"name": "partner", "agents": ["sums"]}
-    token = json.loads(await team.wire.request("POST", "/api/tokens", wanted))["token"]
-    async with mcp_client(shed, "http", {"Authorization": f"Bearer {token}"}) as client:
-        names = [tool.name for tool in (await client.list_tools()).tools]
-        assert names == ["sums", "job_wait", "job_answer", "job_cancel"]
-        with pytest.raises(mcp.MCPError, match="no tool hand"):
-            await client.call_tool("hand", {"text": "ask"})
-        for tool in names[1:]:
-            more = {"question": "q1", "answer": "W1"} if tool == "job_answer" else {}
-            refused = await client.call_tool(tool, {"job": other.id, **more})
-            assert refused.is_error and "no job" in refused.content[0].text
-    assert (await other.status()).state == "input-required"
-
-
 async def test_a_killed_server_costs_one_question_and_the_next_call_reconnects(team, shed):
     job = await team.submit("puppet.give", to="hand", input={"tag": (tag := unique()), "hang": 1})
     await until(lambda: shed.lines(tag))
@@ -440,14 +339,3 @@ async def test_nothing_leaks_over_500_runs_and_hard_kills(team, shed, model):
     await until(lambda: not any(is_running(it.pid) for it in servers))
     await until(is_at_baseline)
     assert shed.lines(tag) == ["give"]
-
-
-async def test_shoal_mcp_starts_a_team_that_nobody_serves(tmp_path):
-    (tmp_path / "steps.py").write_text("def shout(task): print('noise'); return task.text.upper()")
-    (tmp_path / "team.yaml").write_text("agents: {loud: {description: Shouts., run: steps:shout}}")
-    before = set(psutil.Process().children(recursive=True))
-    target = mcp.StdioServerParameters(command=SHOAL[0], args=[*SHOAL[1:], "mcp", str(tmp_path)])
-    async with mcp.Client(target) as client:
-        assert (await client.call_tool("loud", {"text": "hi", "wait": 180})).content[0].text == "HI"
-        started = set(psutil.Process().children(recursive=True)) - before
-    await until(lambda: not any(is_running(it.pid) for it in started))
