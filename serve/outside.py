@@ -22,7 +22,7 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 class Outside:
     def __init__(self, settings: Http) -> None:
-        self.max_bytes = settings.max_body
+        self.max_bytes: int = settings.max_body
         self._allowed = settings.allow_private
 
     async def check(self, url: str) -> None:
