@@ -12,7 +12,7 @@ from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.ownership import check_vacant
 from shoal.serve.embedded_ray import embedded_ray
-from shoal.serve.ports import listen, url_of
+from shoal.serve.ports import reserved, url_of
 from shoal.serve.scaling.capacity import check_fit
 from shoal.serve.state_folder import StateFolder
 
@@ -70,13 +70,13 @@ def serving(
 ) -> Iterator[Laptop]:
     """The caller owns `state`."""
     check_vacant(state.store, team.name)
-    listen(host, port, patience_s=0).close()  # before a download that may take minutes
-    prepare(team)
-    with listen(host, port, patience_s=0) as probe:
-        port = probe.getsockname()[1]
-    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    laptop = Laptop(state, host, port, url_of(reachable, port, bool(team.http.tls)), no_auth)
-    with state.announced(laptop.url), embedded_ray():
+    with contextlib.ExitStack() as stack:
+        port = stack.enter_context(reserved(host, port))  # before a download of minutes
+        prepare(team)
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        laptop = Laptop(state, host, port, url_of(reachable, port, bool(team.http.tls)), no_auth)
+        stack.enter_context(state.announced(laptop.url))
+        stack.enter_context(embedded_ray())
         from shoal.serve.application import wind_down
         from shoal.serve.site import namespace_of
 

@@ -2,7 +2,10 @@
 
 import errno
 import socket
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from shoal.actors.spec.failure import Cause, ShoalError
 
@@ -22,6 +25,18 @@ def listen(host: str, port: int, patience_s: float = 10) -> socket.socket:
                 message = f"Cannot listen on {host}:{port}: {reason}. Try another --port or --host."
                 raise ShoalError(message, Cause.INVALID) from None
         time.sleep(0.1)
+
+
+@contextmanager
+def reserved(host: str, port: int) -> Iterator[int]:
+    """Keeps a port for `listen`. Ray opens many as it starts, and could be given this one."""
+    with listen(host, port, patience_s=0) as probe:
+        family, address = probe.family, probe.getsockname()
+    with socket.socket(family) as holder:
+        if sys.platform == "linux":  # elsewhere, it would keep `listen` out too
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(address)
+        yield address[1]
 
 
 def url_of(host: str, port: int, tls: bool = False) -> str:

@@ -133,3 +133,9 @@ async def test_an_exhausted_job_pauses_and_goes_on_when_topped_up(team, model):
     assert question.kind == "budget" and model.requests == []
     await job.approve({"tokens": 10_000})
     assert await job.result() == "ok"
+
+
+async def test_an_empty_reply_is_asked_for_again_once(team, model):
+    model.script = [" ", "here it is", "", ""]
+    assert (await outcome(team, "Say it", to="assistant")).output == "here it is"
+    assert (await outcome(team, "Say it", to="claude")).output == ""

@@ -42,6 +42,7 @@ class _Loop:
         self._run = run
         self._turn = 0
         self._amendments_told = 0
+        self._was_silent = False
         self._repeats: Counter[tuple[str, str, int]] = Counter()
         self._last_seen: dict[tuple[str, str, int], int] = {}
         self._talk: Conversation
@@ -68,8 +69,12 @@ class _Loop:
             reply = await self._talk.reply(key, self._toolset, run.envelope.output)
             if reply.calls:
                 await self._run_calls(key, reply)
-            if not (await self._tell_amendments() or reply.calls):
+            if await self._tell_amendments() or reply.calls:
+                continue
+            if reply.text.strip() or reply.stop != "done" or self._was_silent:
                 return parse_answer(reply, as_json=run.envelope.output is not None)
+            self._was_silent = True
+            self._talk.add(UserMessage("Your reply was empty. Give your answer."))
         raise ShoalError(f"No answer within max_turns ({run.kit.agent.max_turns}).", Cause.REFUSED)
 
     async def _take_up_tools(self) -> None:
@@ -160,7 +165,12 @@ def briefing(envelope: Envelope, history: list[dict[str, Json]]) -> str:
         parts.append(f"Input: {as_text(envelope.input)}")
     if envelope.item is not None and as_text(envelope.item) not in envelope.text:
         parts.append(f"Item: {as_text(envelope.item)}")
-    parts += [f"Result of {name}:\n{as_text(output)}" for name, output in envelope.needs.items()]
+    quoted = envelope.step.quoted_needs if envelope.step else ()
+    parts += [
+        f"Result of {name}:\n{as_text(output)}"
+        for name, output in envelope.needs.items()
+        if name not in quoted
+    ]
     if envelope.output:
         parts.append(f"Answer with only JSON that fits this schema: {as_text(envelope.output)}")
     return "\n\n".join(filter(None, parts)) or "Begin."

@@ -181,7 +181,9 @@ class Team(Section):
     def version(self) -> str:
         """Changes when what the team does changes. It takes in no key, URL or server."""
         models = {name: model.use for name, model in self.models.items()}
-        return digest([self.model_dump(mode="json", include={"agents", "workflows"}), models])[:12]
+        # Without defaults, so that a release with a new key keeps users' plans and caches.
+        work = self.model_dump(mode="json", include={"agents", "workflows"}, exclude_defaults=True)
+        return digest([work, models])[:12]
 
     @property
     def front_door(self) -> str:

@@ -197,7 +197,7 @@ class JobStatus:
     """The number of the last event that this status takes in."""
     usage: Usage = NO_USAGE
     questions: list[Question] = field(default_factory=list)
-    """The oldest 200 that are open. A `JobDetail` has them all."""
+    """The oldest 50 that are open. A `JobDetail` has them all."""
     output: Json = None
     error: Failure | None = None
     confidence: float | None = None

@@ -16,7 +16,6 @@ from shoal.actors.spec.queries import AgentLoad
 from shoal.actors.spec.team import Team
 from shoal.actors.supervisor.demand import replicas_wanted, soon_needed, still_needed
 from shoal.actors.supervisor.store import claim_store
-from shoal.actors.supervisor.supervisor import Supervisor
 from shoal.actors.supervisor.switchboard import TICK_S, Switchboard
 
 PROBE_AFTER_S = 1.0
@@ -43,17 +42,6 @@ class Site(Protocol):
         """Those whose process has ended."""
 
 
-class _Board(Switchboard):
-    """Stays closed when the store fails during a stop, and the scheduler is made anew."""
-
-    closing = False
-
-    def _loaded(self) -> Supervisor | None:
-        if supervisor := super()._loaded():
-            supervisor.scheduler.dispatcher.closing = self.closing
-        return supervisor
-
-
 class SupervisorActor:
     async def __init__(self, site: Site, database: str, tenure: str) -> None:  # type: ignore[misc]
         """`tenure` is the release with which the team was started; updates and restarts keep it."""
@@ -62,7 +50,7 @@ class SupervisorActor:
         self._warm: set[str] = set()
         self._foreseen = 0.0
         self._store = claim_store(database, site.team.name, tenure)
-        self._board = _Board(site.team, self._store)
+        self._board = Switchboard(site.team, self._store)
         restarted = ray.get_runtime_context().was_current_actor_reconstructed
         with contextlib.suppress(ShoalError):  # with the store down, their leases run out later
             workers = list(self._board.supervisor.scheduler.dispatcher.workers)

@@ -60,6 +60,8 @@ class Switchboard:
         self.sessions: dict[str, Session] = {}
         self.superseded: Superseded | None = None
         """Once it is set, this supervisor does nothing more."""
+        self.closing = False
+        """Nothing more starts, even if the store fails and the scheduler is made anew."""
         self._inbox: list[tuple[str, Any]] = []
         self._supervisor: Supervisor | None = None
         self._load_s = 0.0
@@ -131,20 +133,24 @@ class Switchboard:
         return Reader(self._team, self._store)
 
     def _loaded(self) -> Supervisor | None:
-        if self._supervisor or self.superseded or self._outage.left:
-            return self._supervisor
+        if not (self._supervisor or self.superseded or self._outage.left):
+            self._load()
+        if self._supervisor:
+            self._supervisor.scheduler.dispatcher.closing = self.closing
+        return self._supervisor
+
+    def _load(self) -> None:
         began = time.process_time()
         try:
             supervisor = Supervisor(self._team, self._store, time.time(), random.getrandbits(32))
         except Exception as error:
             self._start_over(error)
-            return None
+            return
         self._supervisor, self._load_s = supervisor, time.process_time() - began
         for peer in [peer for peer, session in self.sessions.items() if session.unheard_watches]:
             self._hang_up(peer)  # it sets them again
         for worker in supervisor.scheduler.dispatcher.workers:
             self.sessions.setdefault(worker, Session(""))  # starts the wait for its greeting
-        return supervisor
 
     def _hang_up(self, peer: str) -> None:
         if session := self.sessions.pop(peer, None):

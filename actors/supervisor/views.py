@@ -8,7 +8,7 @@ from shoal.actors.spec.work import Envelope, JobDetail, JobStatus, Outcome, Task
 from shoal.actors.supervisor.state import Job, Task
 
 TITLE_CHARS = 100
-STATUS_QUESTIONS = 200
+STATUS_QUESTIONS = 50
 """A status is stored and sent at every answer, so it must not grow with the questions."""
 
 

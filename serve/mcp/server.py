@@ -26,6 +26,7 @@ from shoal.serve.mcp.tools import ANSWER, CANCEL, ID, JOB_TOOLS, WAIT, WAIT_S, t
 Context = ServerRequestContext[Any, Any]
 Result = types.CallToolResult | types.InputRequiredResult
 
+VERSION = version("shoal")
 _ANSWER_FORM = {
     "type": "object",
     "properties": {"answer": {"type": "string"}},
@@ -82,7 +83,7 @@ def team_server(
 
     return Server(
         team.name,
-        version=version("shoal"),
+        version=VERSION,
         instructions=team.description or None,
         get_tool_input_schema=lambda name: tool.input_schema if (tool := describe(name)) else None,
         on_list_tools=list_tools,

@@ -45,6 +45,8 @@ def write_team(folder: Path, example: str, model: str) -> str:
             source, folder, ignore=_LITTER, copy_function=shutil.copyfile, dirs_exist_ok=True
         )
         (folder / SCHEMA_FILE).write_text(json.dumps(team_schema(), indent=1), encoding="utf-8")
+        with (folder / ".gitignore").open("a", encoding="utf-8") as ignored:
+            ignored.write("\n.env\n")  # `ray job submit` uploads whatever is not listed
         header = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
         (folder / "team.yaml").write_text(header + text, encoding="utf-8")
     except OSError as error:
