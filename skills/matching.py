@@ -35,7 +35,7 @@ class _Bar:
 
 # Set high: an unsure answer costs one model call, while a wrong one costs the job.
 _CLEAR = {"meaning": _Bar(score=0.6, lead=0.15), "words": _Bar(score=1.5, lead=1.5)}
-_LIKELY = {"meaning": _Bar(score=0.45, lead=0.12), "words": _Bar(score=1.5, lead=1.5)}
+_CONTENDING = {"meaning": _Bar(score=0.3, lead=0.15), "words": _Bar(score=1.5, lead=1.5)}
 
 
 class Matcher:
@@ -71,16 +71,16 @@ class Matcher:
         is_close = any(best.score - rival.score < bar.lead for rival in rivals)
         return None if is_close else best.name
 
-    def contenders(self, query: str, glosses: Sequence[str]) -> tuple[list[str], bool]:
-        """Those that come close to the best, and whether the best is likely to fit.
+    def contenders(self, query: str, glosses: Sequence[str]) -> list[str | None]:
+        """Those that come close to the best, best first. None contends too, for no fit at all.
 
         Each gloss says in other words what one part of the query is about.
         """
-        bar, own = _LIKELY[self._by], self._scores(_readable(query))
-        parts = np.array([(own + self._scores(_readable(it))) / 2 for it in glosses] or [own])
-        behind = (parts.max(axis=1, keepdims=True) - parts).min(axis=0)
-        rows = [row for row in np.argsort(behind, kind="stable") if behind[row] < bar.lead]
-        return [self._names[row] for row in rows], bool(parts.max() >= bar.score)
+        bar, own = _CONTENDING[self._by], self._scores(_readable(query))
+        parts = [(own + self._scores(_readable(it))) / 2 for it in glosses] or [own]
+        scores, names = np.insert(parts, 0, bar.score, axis=1), [None, *self._names]
+        behind = (scores.max(axis=1, keepdims=True) - scores).min(axis=0)
+        return [names[row] for row in np.argsort(behind, kind="stable") if behind[row] < bar.lead]
 
     def _scores(self, query: str) -> Floats:
         shared = self._words.scores(query)

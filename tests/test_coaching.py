@@ -42,10 +42,15 @@ async def test_two_trades_are_planned_between_their_agents_alone(bazaar, model):
 
 
 async def test_a_trade_that_nobody_has_is_not_forced_on_anyone(bazaar, model):
-    model.script = ["Astronomer: studies stars.", plan(("a", "nobody", "Answer."))]
-    [question] = (await outcome(bazaar, "How far is Vega?")).questions
-    assert "No agent seems to fit" in question.text
-    assert "nobody" in choices(model.requests[1])
+    model.script = [
+        "Astronomer: studies stars.",
+        "Vintner: sells wine.",
+        plan(("a", "nobody", "x")),
+    ]
+    for request in ("How far is Vega?", "Is this Merlot any good?"):
+        [question] = (await outcome(bazaar, request)).questions
+        assert "No agent seems to fit" in question.text
+    assert choices(model.requests[2]) == {"nobody", "florist"}
 
 
 async def test_a_request_with_no_text_is_routed_by_its_input(bazaar, model):

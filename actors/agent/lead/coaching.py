@@ -26,16 +26,17 @@ def _lessons(answers: Mapping[str, str]) -> list[Message]:
     return [it for asked, answer in answers.items() for it in (UserMessage(asked), Reply(answer))]
 
 
-def _plan(*steps: tuple[str, str, str, list[str]]) -> str:
+def _plan(need: str, *steps: tuple[str, str, str, list[str]]) -> str:
     fields = ("agent", "task", "name", "needs")
-    return json.dumps({"steps": [dict(zip(fields, step, strict=True)) for step in steps]})
+    listed = [dict(zip(fields, step, strict=True)) for step in steps]
+    return json.dumps({"need": need, "steps": listed})
 
 
 _BRAKES = "My brakes squeak and I'm worried. What now?"
 _TULIPS = "Buy some tulips and have them sent to my office."
 _AGENTS = (
-    "Agents:\n- garage: Repairs cars.\n- florist: Sells flowers and knows their prices.\n"
-    f"- courier: Delivers packages.\n{NOBODY_LINE}"
+    "Agents:\n- florist: Sells flowers and knows their prices.\n- courier: Delivers packages.\n"
+    f"- garage: Repairs cars.\n{NOBODY_LINE}"
 )
 TRADE_LESSONS = _lessons(
     {
@@ -47,9 +48,14 @@ TRADE_LESSONS = _lessons(
 )
 PLAN_LESSONS = _lessons(
     {
-        f"{_AGENTS}\n\nRequest: {_BRAKES}": _plan(("garage", "Check the brakes.", "check", [])),
-        "Request: How tall is Mount Fuji?": _plan((NOBODY, "Answer.", "answer", [])),
+        f"{_AGENTS}\n\nRequest: {_BRAKES}": _plan(
+            "a repair of their car", ("garage", "Check the brakes.", "check", [])
+        ),
+        "Request: How tall is Mount Fuji?": _plan(
+            "a fact of geography", (NOBODY, "Answer.", "answer", [])
+        ),
         f"Request: {_TULIPS}": _plan(
+            "flowers, and then a delivery",
             ("florist", "Sell tulips.", "buy", []),
             ("courier", "Deliver the tulips.", "send", ["buy"]),
         ),
@@ -65,9 +71,7 @@ async def narrow(run: Run, key: str, descriptions: Mapping[str, str], request: s
     trades = (await consult(run, f"trade{key}", prompt)).text.strip().splitlines()[:MAX_TRADES]
 
     async def contenders() -> list[str]:
-        names, surely = await match(
-            run.kit.team, descriptions, lambda it: it.contenders(request, trades)
-        )
-        return names[:FEW] if surely else [*names[:FEW], NOBODY]
+        names = await match(run.kit.team, descriptions, lambda it: it.contenders(request, trades))
+        return [it or NOBODY for place, it in enumerate(names) if place < FEW or it is None]
 
     return list(await run.look_up(f"contenders{key}", contenders))

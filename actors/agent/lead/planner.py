@@ -22,7 +22,8 @@ WORKFLOW_EXAMPLES = 2
 EXAMPLE_STEPS = range(2, 7)
 INSTRUCTIONS = """\
 You divide a request among agents. Reply with JSON only:
-{"steps": [{"agent": "...", "task": "...", "name": "...", "needs": []}]}
+{"need": "...", "steps": [{"agent": "...", "task": "...", "name": "...", "needs": []}]}
+- "need" says in a few English words what the sender needs.
 - Use as few steps as you can. Most requests need only one.
 - "agent" is the agent whose job that is.
 - "task" is a short instruction. Put no answers, dates or numbers in it unless the request has them.
@@ -164,7 +165,7 @@ def _schema(choices: list[str]) -> Json:
     text = {"type": "string"}
     fields = {"agent": {"enum": choices}, "task": text, "name": text}
     step = _closed({**fields, "needs": {"type": "array", "items": text}})
-    return _closed({"steps": {"type": "array", "items": step}})
+    return _closed({"need": text, "steps": {"type": "array", "items": step}})
 
 
 def _closed(properties: dict[str, Json]) -> Json:
