@@ -35,7 +35,7 @@ class _Bar:
 
 # Set high: an unsure answer costs one model call, while a wrong one costs the job.
 _CLEAR = {"meaning": _Bar(score=0.6, lead=0.15), "words": _Bar(score=1.5, lead=1.5)}
-_CONTENDING = {"meaning": _Bar(score=0.3, lead=0.15), "words": _Bar(score=1.5, lead=1.5)}
+_CONTENDING = {"meaning": _Bar(score=0.3, lead=0.15), "words": _Bar(score=0.75, lead=0.75)}
 
 
 class Matcher:
