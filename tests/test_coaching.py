@@ -23,9 +23,12 @@ async def bazaar(bazaar_server):
         yield client
 
 
+def steps_allowed(request):
+    return request.body["response_format"]["json_schema"]["schema"]["properties"]["steps"]
+
+
 def choices(request):
-    step = request.body["response_format"]["json_schema"]["schema"]["properties"]["steps"]["items"]
-    return set(step["properties"]["agent"]["enum"])
+    return set(steps_allowed(request)["items"]["properties"]["agent"]["enum"])
 
 
 async def test_a_trade_that_fits_one_agent_needs_no_plan(bazaar, model):
@@ -51,6 +54,7 @@ async def test_a_trade_that_nobody_has_is_not_forced_on_anyone(bazaar, model):
         [question] = (await outcome(bazaar, request)).questions
         assert "No agent seems to fit" in question.text
     assert choices(model.requests[2]) == {"nobody", "florist"}
+    assert steps_allowed(model.requests[2])["maxItems"] == 1
 
 
 async def test_a_request_with_no_text_is_routed_by_its_input(bazaar, model):

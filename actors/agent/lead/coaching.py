@@ -63,10 +63,15 @@ PLAN_LESSONS = _lessons(
 )
 
 
-async def narrow(run: Run, key: str, descriptions: Mapping[str, str], request: str) -> list[str]:
-    """The few agents worth showing. NOBODY is among them unless one of them surely fits."""
+async def narrow(
+    run: Run, key: str, descriptions: Mapping[str, str], request: str
+) -> tuple[list[str], bool]:
+    """The few agents worth showing, and whether one of them is to do it all.
+
+    NOBODY is among them unless one of them surely fits.
+    """
     if len(descriptions) <= FEW:
-        return [*descriptions, NOBODY]
+        return [*descriptions, NOBODY], False
     prompt = Prompt(NAME_THE_TRADE, [*TRADE_LESSONS, UserMessage(request[:MAX_REQUEST_CHARS])])
     trades = (await consult(run, f"trade{key}", prompt)).text.strip().splitlines()[:MAX_TRADES]
 
@@ -74,4 +79,4 @@ async def narrow(run: Run, key: str, descriptions: Mapping[str, str], request: s
         names = await match(run.kit.team, descriptions, lambda it: it.contenders(request, trades))
         return [it or NOBODY for place, it in enumerate(names) if place < FEW or it is None]
 
-    return list(await run.look_up(f"contenders{key}", contenders))
+    return list(await run.look_up(f"contenders{key}", contenders)), len(trades) == 1

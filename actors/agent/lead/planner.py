@@ -86,15 +86,17 @@ class Planner:
             return f"its steps may need {wanted} tokens and the budget has {left}; use fewer"
         return None
 
-    async def _choices(self, key: str) -> list[str]:
+    async def _choices(self, key: str) -> tuple[list[str], bool]:
+        """The agents to choose from, and whether the plan has only one step."""
         run, roster = self._run, self._roster
         request = "\n".join([self._request, *(it["text"] for it in self._history[-1:])])
         if self._is_small:
             return await coaching.narrow(run, f"#{key}", roster.descriptions, request)
-        return [*await run.look_up(f"shortlist#{key}", lambda: roster.shortlist(request)), NOBODY]
+        shortlist = await run.look_up(f"shortlist#{key}", lambda: roster.shortlist(request))
+        return [*shortlist, NOBODY], False
 
-    async def _prompt(self, key: str, choices: list[str], setback: str) -> Prompt:
-        similar = await self._run.look_up(
+    async def _prompt(self, key: str, choices: list[str], is_single: bool, setback: str) -> Prompt:
+        similar = not is_single and await self._run.look_up(
             f"similar#{key}", lambda: self._memory.similar(lambda it: not self.problem(it))
         )
         parts = [_example(similar["request"], similar["outline"])] if similar else []
@@ -110,16 +112,17 @@ class Planner:
             messages = [*coaching.PLAN_LESSONS, UserMessage(_paragraphs(agents, *parts))]
         else:
             system, messages = [*system, agents], [UserMessage(_paragraphs(*parts))]
-        return Prompt(_paragraphs(*system), messages, (), _schema(choices))
+        return Prompt(_paragraphs(*system), messages, (), _schema(choices, is_single))
 
     async def _ask(self, key: str, setback: str) -> Outline:
         known = (*self._roster.descriptions, NOBODY)
-        choices = [name for name in await self._choices(key) if name in known]
+        offered, is_single = await self._choices(key)
+        choices = [name for name in offered if name in known]
         if set(choices) <= {NOBODY}:
             return Outline(steps=[])
         if len(choices) == 1 and not setback:
             return Outline(steps=[OutlineStep(agent=choices[0], name="only", task=self._request)])
-        prompt = await self._prompt(key, choices, setback)
+        prompt = await self._prompt(key, choices, is_single and not setback, setback)
         for attempt in range(TRIES):
             reply = await consult(self._run, f"{key}#{attempt}", prompt)
             try:
@@ -161,11 +164,12 @@ def _paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def _schema(choices: list[str]) -> Json:
+def _schema(choices: list[str], is_single: bool) -> Json:
     text = {"type": "string"}
     fields = {"agent": {"enum": choices}, "task": text, "name": text}
-    step = _closed({**fields, "needs": {"type": "array", "items": text}})
-    return _closed({"need": text, "steps": {"type": "array", "items": step}})
+    needs, steps = ({"maxItems": 0}, {"maxItems": 1}) if is_single else ({}, {})
+    step = _closed({**fields, "needs": {"type": "array", "items": text, **needs}})
+    return _closed({"need": text, "steps": {"type": "array", "items": step, **steps}})
 
 
 def _closed(properties: dict[str, Json]) -> Json:
