@@ -36,6 +36,7 @@ ONE_MACHINE = {
     "RAY_enable_metrics_collection": "0",
 }
 OBJECT_STORE_BYTES = 2**30
+START_TRIES = 3
 NODE_AGENT = re.compile(r"^ray::\w+Agent|/ray/(dashboard|_private/runtime_env)/agent")
 
 
@@ -66,19 +67,27 @@ def embedded_ray() -> Iterator[None]:
 
 
 def _start(scratch: Path) -> None:
+    """On a busy machine, Ray gives up on its own helpers after a time that cannot be set."""
     import ray
 
-    try:
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            object_store_memory=OBJECT_STORE_BYTES,
-            _temp_dir=str(scratch),
-        )
-    except Exception as error:  # a bare one, if the machine is too busy for it
-        raise ShoalError(f"Ray did not start: {error}", Cause.UNAVAILABLE) from None
+    others = set(psutil.Process().children(recursive=True))
+    for tries_left in reversed(range(START_TRIES)):
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                object_store_memory=OBJECT_STORE_BYTES,
+                _temp_dir=str(scratch),
+            )
+            return
+        except Exception as error:  # a bare one
+            if not (tries_left and "timed out" in str(error)):
+                raise ShoalError(f"Ray did not start: {error}", Cause.UNAVAILABLE) from None
+        for stray in set(psutil.Process().children(recursive=True)) - others:
+            with suppress(psutil.Error):
+                stray.kill()
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """What goes wrong around a team on someone's machine: keys, ports, the network and the state."""
 
+import contextlib
 import json
 import os
 import subprocess
 
+import psutil
 import pytest
 
 from shoal import Cause, ShoalError
@@ -11,7 +13,7 @@ from shoal.cli.options import Place
 from shoal.cli.reach import reach
 from shoal.serve.state_folder import StateFolder
 from shoal.testing import ScriptedModel
-from tests.harness import SHOAL, cli, free_port
+from tests.harness import SHOAL, cli, free_port, until
 
 # Root can write anywhere, unless it gives that up.
 AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
@@ -111,3 +113,17 @@ def test_a_change_whose_reply_is_lost_is_not_sent_again(shop, monkeypatch):
     with pytest.raises(ShoalError, match="No answer"):
         reach(Place(shop.folder), change, once=True)
     assert len(sent) == 1
+
+
+@pytest.mark.full
+async def test_a_start_that_ray_gives_up_is_made_again(folder):
+    def raylets():
+        with contextlib.suppress(psutil.Error):
+            return [it for it in run.children() if it.name() == "raylet"]
+
+    with ScriptedModel(["hello"]) as provider:
+        env = os.environ | {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "any"}
+        command = [*SHOAL, "run", folder, "hi", "--model", "openai:test", "--json"]
+        with psutil.Popen(command, env=env, stdout=subprocess.PIPE) as run:
+            (await until(raylets))[0].kill()
+            assert json.loads(run.stdout.read())["output"] == "hello"
