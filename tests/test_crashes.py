@@ -248,7 +248,7 @@ async def test_outputs_too_large_to_gather_fail_their_job_by_name(team):
 
 async def test_hundreds_of_questions_each_get_their_own_answer(team):
     job = await team.submit("survey 250", to="porter")
-    assert len((await reaches(job, state="input-required", running=False)).questions) == 200
+    assert len((await reaches(job, state="input-required", running=False)).questions) == 50
     for question in reversed((await job.detail()).questions):
         await job.answer(int(question.text), question=question.id)
     assert await job.result() == list(range(250))
