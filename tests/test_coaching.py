@@ -57,6 +57,13 @@ async def test_a_trade_that_nobody_has_is_not_forced_on_anyone(bazaar, model):
     assert steps_allowed(model.requests[2])["maxItems"] == 1
 
 
+@pytest.mark.parametrize(("verdict", "state"), [("yes", "completed"), ("no", "input-required")])
+async def test_a_doubtful_choice_is_checked(bazaar, model, verdict, state):
+    model.script = ["Vintner: sells wine.", plan(("a", "florist", "x")), f"Wine. Job: {verdict}"]
+    assert (await outcome(bazaar, f"Is this Merlot any good, {verdict}?")).state == state
+    assert "Job: Sells tulips and roses." in model.requests[2].messages[-1].text
+
+
 async def test_a_request_with_no_text_is_routed_by_its_input(bazaar, model):
     wishes = {"cobbler": "mend my shoes, boots and heels", "baker": "bake bread, rolls and cakes"}
     for agent, wish in wishes.items():

@@ -20,6 +20,9 @@ NAME_THE_TRADE = (
     "You name the specialist who should handle a request, and their job, in one short English line."
     " Add a line only for a second, separate request. You never answer the request."
 )
+CHECK_THE_FIT = (
+    "You check whether a request is part of a job. Say what the sender needs, then yes or no."
+)
 
 
 def _lessons(answers: Mapping[str, str]) -> list[Message]:
@@ -30,6 +33,10 @@ def _plan(need: str, *steps: tuple[str, str, str, list[str]]) -> str:
     fields = ("agent", "task", "name", "needs")
     listed = [dict(zip(fields, step, strict=True)) for step in steps]
     return json.dumps({"need": need, "steps": listed})
+
+
+def _match(job: str, request: str) -> str:
+    return f"Job: {job}\nRequest: {request[:MAX_REQUEST_CHARS]}"
 
 
 _BRAKES = "My brakes squeak and I'm worried. What now?"
@@ -61,6 +68,28 @@ PLAN_LESSONS = _lessons(
         ),
     }
 )
+FIT_LESSONS = _lessons(
+    {
+        _match(
+            "Repairs cars.", _BRAKES
+        ): "They need their car's brakes fixed. Part of the job: yes",
+        _match("Repairs cars.", "Who won the last Grand Prix?"): (
+            "They want a fact about sport. Part of the job: no"
+        ),
+        _match("Sells flowers and knows their prices.", "妈妈明天过生日，想送她一束"): (
+            "They want to buy a bouquet. Part of the job: yes"
+        ),
+        _match("Delivers packages.", "How do I get fit for a marathon?"): (
+            "They want advice on exercise. Part of the job: no"
+        ),
+    }
+)
+
+
+async def fits(run: Run, key: str, description: str, request: str) -> bool:
+    """Given a list, it picks someone for nearly anything. Asked about one, it can say no."""
+    prompt = Prompt(CHECK_THE_FIT, [*FIT_LESSONS, UserMessage(_match(description, request))])
+    return (await consult(run, f"fit{key}", prompt)).text.lower().rstrip(". \n").endswith("yes")
 
 
 async def narrow(
