@@ -17,8 +17,8 @@ Resume = Callable[[list[Any]], Sequence[Any]]
 
 QUERY_TIMEOUT_S = 60
 RECONNECT_DELAY_S = 0.2
-MAX_BATCH = 128
-"""Enough to spread the cost of a call, and few enough that both ends of a busy link have work."""
+MAX_BATCH = 100
+"""Half of a replica's default slots, so that both ends of a busy link have work."""
 SILENCE = Failure(Cause.UNAVAILABLE, "The supervisor does not answer.", retry_after=5)
 
 log = logging.getLogger(__name__)
