@@ -8,6 +8,7 @@ from shoal.actors.agent.lead.memory import MAX_KEPT_PLANS
 from tests.harness import Served, copy_team, outcome
 from tests.studio import is_planner, plan
 
+pytestmark = pytest.mark.full
 PLUMBER, BAKER = "Plumber: fixes taps, pipes and drains.", "Baker: bakes bread, rolls and cakes."
 
 

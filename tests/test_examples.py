@@ -202,6 +202,7 @@ def support_desks(request):
     return json.dumps({"desk": desk, "order": order})
 
 
+@pytest.mark.full
 def test_triage_answers_each_ticket_at_its_desk_and_pays_only_what_is_approved(tmp_path, model):
     model.script, example = support_desks, Example("triage", tmp_path, model)
     submit, waiting, approve, reject, collect = example.commands

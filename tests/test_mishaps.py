@@ -48,6 +48,7 @@ def test_with_no_network_the_local_model_says_so_before_a_job_is_made(folder, tm
     assert jobs(folder) == []
 
 
+@pytest.mark.full
 def test_beside_another_team_a_wrong_key_fails_the_job_and_names_the_cause(shop, folder):
     with ScriptedModel([], api_key="right") as provider:
         env = {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "not-the-key"}

@@ -41,6 +41,7 @@ def test_released_migrations_have_not_changed(release, tmp_path):
 
 
 @each_release
+@pytest.mark.full
 async def test_a_released_store_resumes(release, location, tmp_path):
     folder = shutil.copytree(release / "team", tmp_path / "team")
     with load(release, tmp_path / "shoal.db") as file:
