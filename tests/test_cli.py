@@ -153,6 +153,7 @@ async def test_on_a_terminal_run_shows_a_tree_and_prompts(shop):
     os.close(terminal)
 
 
+@pytest.mark.full
 def test_a_job_that_run_left_waiting_is_shown_answered_and_finished(solo):
     waiting = cli("run", solo, "hello", "--json")
     job = json.loads(waiting.stdout)

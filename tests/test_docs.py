@@ -195,6 +195,7 @@ async def test_the_python_agent_and_tool_work_in_a_team(served, model):
     assert set(tools["convert"]["parameters"]["properties"]) == {"amount", "currency"}
 
 
+@pytest.mark.full
 def test_the_example_of_a_test_passes(served):
     (served.folder / "test_team.py").write_text(block("docs/testing.md", "def test_"))
     assert "1 passed" in run(served, "pytest", "-q", "-p", "no:schemathesis", "test_team.py")
