@@ -35,7 +35,6 @@ _FIELD_OF_DELTA = {
 
 
 class Provider(RemoteModel):
-    sdk = anthropic
     path = "/v1/messages"
 
     def open_client(self, **settings: Any) -> anthropic.AsyncAnthropic:

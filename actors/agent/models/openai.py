@@ -36,12 +36,11 @@ _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sig
 
 
 class Provider(RemoteModel):
-    sdk = openai
     path = "/chat/completions"
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self._on_azure: bool = self.client.base_url.host.endswith(".openai.azure.com")
+        self._on_azure = self.host.endswith(".openai.azure.com")
         self._cap = "max_completion_tokens" if self._on_azure else "max_tokens"
         # Other servers get their ids back untouched: some models read meaning into them.
         self._id = portable_id if self._on_azure else str

@@ -26,7 +26,6 @@ _LEAST_CAP = 16
 
 
 class Provider(RemoteModel):
-    sdk = openai
     path = "/responses"
 
     def open_client(self, **settings: Any) -> openai.AsyncOpenAI:

@@ -78,10 +78,7 @@ def broken_off(reason: str) -> ShoalError:
     return ShoalError(f"broke off its reply: {reason}", Cause.INTERRUPTED)
 
 
-def broken_connection(error: BaseException) -> Failure:
-    """Reads aiohttp's own error: the clients report unsent and unanswered requests alike."""
-    while error.__cause__ and not isinstance(error, aiohttp.ClientError):
-        error = error.__cause__
+def broken_connection(error: aiohttp.ClientError) -> Failure:
     match error:
         case aiohttp.ConnectionTimeoutError():
             return Failure(Cause.UNAVAILABLE, "could not be reached within `timeouts.connect`")

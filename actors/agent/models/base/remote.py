@@ -1,7 +1,7 @@
-"""What providers share: one request through an official client, and all that can go wrong.
+"""What providers share: one request, and all that can go wrong.
 
-The client supplies the address, headers and transport, once. Bodies go in and come out as bytes,
-because its typed methods walk every message, rebuild every header and make a model of every event.
+The official client supplies the address and the headers, once. Requests go past it, because its
+methods walk every message, rebuild every header and make a model of every event.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from shoal.actors.agent.models.base.errors import broken_connection, late_rejection, rejection
 from shoal.actors.agent.models.base.history import Translations, with_distinct_ids, without_images
+from shoal.actors.agent.models.base.line import Line
 from shoal.actors.agent.models.base.schemas import Schema
 from shoal.actors.spec.chat import Prompt, Reply
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
@@ -49,8 +50,6 @@ class Reader(Protocol):
 
 
 class RemoteModel(ABC):
-    sdk: Any
-    """The official client's module. They have the same shape and share no base class."""
     path: str
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -58,32 +57,25 @@ class RemoteModel(ABC):
         self.past_replies = Translations(self.translate)
         self._refused_schemas: set[str] = set()
         url = spec.base_url or os.environ.get(f"{spec.vendor.upper()}_BASE_URL")
-        host = _host_of(url, spec) if url else None
+        if url:
+            _check_address(url, spec)
         self._key = spec.find_key()
-        self._http: httpx2.AsyncClient = self.sdk.DefaultAioHttpClient(
-            # The scheduler limits calls, so the pool does not (0). Self-hosted servers commonly
-            # close a connection after five idle seconds.
-            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4 if url else 30),
-            follow_redirects=False,
-            trust_env=host not in ("localhost", "127.0.0.1", "::1"),  # No proxy for these.
-        )
-        self.client = self.open_client(
+        client = self.open_client(
             api_key=self._key or "unused",  # Given none, a client looks in the environment.
             base_url=url or None,
-            max_retries=0,
-            http_client=self._http,
+            http_client=httpx2.AsyncClient(transport=httpx2.AsyncBaseTransport()),  # it sends nothing
         )
-        base = httpx2.URL(url) if url else self.client.base_url
+        base = httpx2.URL(url) if url else client.base_url
+        self.host = base.host
         folder = base.path.rstrip("/").removesuffix(self.path)
         if self.path.startswith("/v1/"):
             folder = folder.removesuffix("/v1")
-        self._url = base.copy_with(path=folder + self.path)
-        self._headers = self._find_headers()
-        connect = spec.timeouts.connect
-        self._timeouts = {"connect": connect, "pool": connect, "read": spec.timeouts.silence}
+        address, headers = str(base.copy_with(path=folder + self.path)), self._find_headers(client)
+        self._line = Line(address, headers, spec.timeouts, is_vendors=not url)
 
     @abstractmethod
-    def open_client(self, **settings: Any) -> Any: ...
+    def open_client(self, **settings: Any) -> Any:
+        """The official one. They have the same shape and share no base class."""
 
     @abstractmethod
     def body(self, prompt: Prompt, stream: bool) -> dict[str, Json]:
@@ -111,7 +103,7 @@ class RemoteModel(ABC):
                 return with_distinct_ids(await self._ask(prompt, on_delta), prompt)
         except ShoalError as error:
             failure = error.failure
-        except (httpx2.HTTPError, aiohttp.ClientError) as error:
+        except aiohttp.ClientError as error:
             failure = broken_connection(error)
         except TimeoutError:
             failure = Failure(Cause.INTERRUPTED, "did not finish within `timeouts.total`")
@@ -121,7 +113,7 @@ class RemoteModel(ABC):
         raise ShoalError(f"The model {self.spec.use} {said}", failure.cause, failure.retry_after)
 
     async def close(self) -> None:
-        await self.client.close()
+        await self._line.close()
 
     async def _ask(self, prompt: Prompt, on_delta: Callable[[str], None] | None) -> Reply:
         stream = on_delta is not None or self.spec.reply_tokens > _MAX_UNSTREAMED_TOKENS
@@ -164,26 +156,20 @@ class RemoteModel(ABC):
     async def _post(
         self, prompt: Prompt, body: Json, on_delta: Callable[[str], None] | None
     ) -> Reply:
-        content, extensions = to_json(body, inf_nan_mode="null"), {"timeout": self._timeouts}
-        request = httpx2.Request(
-            "POST", self._url, headers=self._headers, content=content, extensions=extensions
-        )
-        response = await self._http.send(request, stream=True)
-        reader, unread, accepted = self.reader(prompt), bytearray(), response.is_success
-        streamed = accepted and "event-stream" in response.headers.get("content-type", "")
-        try:
-            async for chunk in response.aiter_bytes():
+        reader, unread = self.reader(prompt), bytearray()
+        async with self._line.post(to_json(body, inf_nan_mode="null")) as response:
+            accepted = 200 <= response.status < 300
+            streamed = accepted and "event-stream" in response.headers.get("content-type", "")
+            async for chunk in response.content.iter_any():
                 unread += chunk
                 if len(unread) > MAX_VALUE_BYTES:
                     raise ShoalError("sent a reply too large to keep")
                 if streamed and b"\n" in chunk:
                     *lines, unread = unread.split(b"\n")
                     self._read_lines(reader, lines, on_delta)
-        finally:
-            await response.aclose()
         if not accepted:
             said = unread.decode(errors="replace")
-            raise ShoalError.of(rejection(response.status_code, response.headers, said))
+            raise ShoalError.of(rejection(response.status, response.headers, said))
         if not streamed:
             if (text := self._read(reader.read_whole, unread)) and on_delta:
                 on_delta(text)
@@ -223,29 +209,30 @@ class RemoteModel(ABC):
         said = f"sent a reply that is not in {self.spec.provider}'s format; check `base_url`"
         return ShoalError(f"{said} ({type(error).__name__}: {error})")
 
-    def _find_headers(self) -> httpx2.Headers:
-        offered = self.client.auth_headers | self.client.default_headers
+    def _find_headers(self, client: Any) -> dict[str, str]:
+        offered = client.auth_headers | client.default_headers
         headers = httpx2.Headers({"Accept-Encoding": "gzip"})
         for name, value in offered.items():
             if isinstance(value, str):
                 headers[name] = value
         if not self.spec.base_url:
-            return headers
+            return dict(headers)
         # Another server gets nothing of what the environment holds for the provider's own.
         neutral = {name: headers[name] for name in _NEUTRAL_HEADERS if name in headers}
         if self._key:
             neutral["Authorization"] = f"Bearer {self._key}"
-        return httpx2.Headers(neutral)
+        return neutral
 
 
-def _host_of(url: str, spec: ModelSpec) -> str:
+def _check_address(url: str, spec: ModelSpec) -> None:
     try:
         parts = urlsplit(url)
         if parts.username is not None:
             advice = "may hold no user or password; use `api_key`"
             raise ShoalError(f"The `base_url` of {spec.use} {advice}.", Cause.INVALID)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return httpx2.URL(url).host
+            httpx2.URL(url)
+            return
     except (ValueError, httpx2.InvalidURL):
         pass
     advice = "must be a URL such as http://localhost:8000/v1"
