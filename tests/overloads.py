@@ -3,9 +3,10 @@
 import asyncio
 import resource
 
+from shoal.actors.spec.failure import Failure, ShoalError
 from shoal.actors.spec.loading import load_team
 from shoal.actors.spec.schemas import schema_errors
-from shoal.actors.spec.templates import Allowance, evaluate, render
+from shoal.actors.spec.templates import evaluate, render, render_each
 from shoal.actors.spec.values import plain
 from shoal.cli.batch_file import read_batch
 from shoal.evals.cases import read_cases
@@ -63,10 +64,10 @@ def skill(folder, head=SKILL, name="notes", text="", size=None):
 
 
 def each_item_with(text):
-    allowance = Allowance(seconds=CPU_S)
-    return [
-        render("{{ item }}{{ text }}", {"text": text, "item": n}, allowance) for n in range(9999)
-    ]
+    *_, last = texts = render_each("{{ item }}{{ text }}", {"text": text}, range(9999))
+    if isinstance(last, Failure):
+        raise ShoalError.of(last)
+    return texts
 
 
 def read_endlessly():

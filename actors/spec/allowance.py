@@ -4,28 +4,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 _deadline: ContextVar[tuple[float, float]] = ContextVar("deadline")
 
 
-@dataclass
-class CpuAllowance:
+@contextmanager
+def cpu_allowance(seconds: float) -> Iterator[None]:
     """Counts its own thread's CPU time, so a busy machine takes none of it."""
-
-    seconds: float
-    spent: float = 0.0
-
-    @contextmanager
-    def spending(self) -> Iterator[None]:
-        began = time.thread_time()
-        token = _deadline.set((began + self.seconds - self.spent, self.seconds))
-        try:
-            check_time()
-            yield
-        finally:
-            self.spent += time.thread_time() - began
-            _deadline.reset(token)
+    token = _deadline.set((time.thread_time() + seconds, seconds))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 def check_time() -> None:

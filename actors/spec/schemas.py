@@ -15,7 +15,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
-from shoal.actors.spec.allowance import CpuAllowance
+from shoal.actors.spec.allowance import cpu_allowance
 from shoal.actors.spec.schema_keywords import bounded
 from shoal.actors.spec.values import Json
 
@@ -29,7 +29,7 @@ def schema_errors(schema: dict[str, Json], value: Json) -> str | None:
     """What is wrong with the value, in one short line, or None if it fits the schema."""
     try:
         validator = _validator(to_json(schema))
-        with CpuAllowance(CHECK_CPU_S * (1 + len(repr(value)) / 2**20)).spending():
+        with cpu_allowance(CHECK_CPU_S * (1 + len(repr(value)) / 2**20)):
             error = best_match(islice(validator.iter_errors(value), _ERRORS_COMPARED))
     except TimeoutError as overrun:
         return f"it could not be checked: {overrun}"

@@ -1,15 +1,16 @@
 """Sandboxed Jinja over `text`, `input`, `needs` and `item`."""
 
 import reprlib
-from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes, pass_context
 
-from shoal.actors.spec.allowance import CpuAllowance
-from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.allowance import check_time, cpu_allowance
+from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.template_sandbox import Sandbox
 from shoal.actors.spec.values import Json, as_text, plain
 
@@ -18,15 +19,15 @@ MAX_TEMPLATE_CHARS = 200_000
 MAX_RENDER_CPU_S = 5
 MAX_RENDERED_CHARS = 256 * 2**20
 _KEPT = 16_384
+_VIEWS = (range, type({}.keys()), type({}.values()), type({}.items()))
 
 Scope = Mapping[str, Json]
 
 
 @dataclass
-class Allowance(CpuAllowance):
-    """For one template, or for all the items of an `each` together."""
+class _Output:
+    """Of one template, or of all the items of an `each` together."""
 
-    seconds: float = MAX_RENDER_CPU_S
     chars: int = 0
 
     def count(self, text: str) -> str:
@@ -36,20 +37,28 @@ class Allowance(CpuAllowance):
         return text
 
 
-_allowance: ContextVar[Allowance] = ContextVar("allowance")
+_output: ContextVar[_Output] = ContextVar("output")
+
+
+@contextmanager
+def _metered() -> Iterator[None]:
+    token = _output.set(_Output())
+    try:
+        with cpu_allowance(MAX_RENDER_CPU_S):
+            yield
+    finally:
+        _output.reset(token)
 
 
 def _defined(value: object) -> Json:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
-    return plain(
-        list(value) if isinstance(value, range | KeysView | ValuesView | ItemsView) else value
-    )
+    return plain(list(value) if isinstance(value, _VIEWS) else value)
 
 
 @pass_context  # which keeps Jinja from calling it while compiling
 def _shown(_: object, value: object) -> str:
-    return _allowance.get().count(value if type(value) is str else as_text(_defined(value)))
+    return _output.get().count(value if type(value) is str else as_text(_defined(value)))
 
 
 _jinja = Sandbox(undefined=StrictUndefined, finalize=_shown, keep_trailing_newline=True)
@@ -72,32 +81,39 @@ def _expression(source: str) -> Callable[[Scope], object]:
     return _jinja.compile_expression(_braced(source)[2:-2], undefined_to_none=False)
 
 
-def render(template: str, scope: Scope, shared: Allowance | None = None) -> str:
-    return str(_apply(_template, template, scope, shared or Allowance()))
+@_metered()
+def render(template: str, scope: Scope) -> str:
+    return str(_apply(_template, template, scope))
 
 
+@_metered()
+def render_each(template: str, scope: Scope, items: Iterable[Json]) -> list[str | Failure]:
+    """Each item's text, or why it has none. They share the limits of one template."""
+    texts: list[str | Failure] = []
+    for item in items:
+        try:
+            texts.append(_apply(_template, template, {**scope, "item": item}))
+        except ShoalError as error:
+            texts.append(error.failure)
+    return texts
+
+
+@_metered()
 def evaluate(expression: str, scope: Scope) -> Json:
     """The value of one expression, written with or without braces."""
-    return _apply(_expression, expression, scope, Allowance())
+    return _apply(_expression, expression, scope)
 
 
-def _apply(
-    compiler: Callable[[str], Callable[[Scope], object]],
-    source: str,
-    scope: Scope,
-    allowance: Allowance,
-) -> Json:
-    token, before = _allowance.set(allowance), allowance.chars
+def _apply(compiler: Callable[[str], Callable[[Scope], object]], source: str, scope: Scope) -> Json:
+    output = _output.get()
+    before = output.chars
     try:
-        compiled = compiler(source)
-        with allowance.spending():
-            value = _defined(compiled(scope))
-        allowance.chars = before  # the whole text counts in place of the values in it
-        return allowance.count(value) if isinstance(value, str) else value
+        check_time()
+        value = _defined(compiler(source)(scope))
+        output.chars = before  # the whole text counts in place of the values in it
+        return output.count(value) if isinstance(value, str) else value
     except Exception as error:  # an expression can raise anything, such as ZeroDivisionError
         raise ShoalError(f"In template {_brief.repr(source)}: {error}", Cause.INVALID) from None
-    finally:
-        _allowance.reset(token)
 
 
 def references(source: str, *, expression: bool = False) -> tuple[set[str], set[str]]:

@@ -12,10 +12,13 @@ Json: TypeAlias = Any
 """A value that has passed `plain`. Typed loosely so that pydantic does not walk it again."""
 
 MAX_VALUE_BYTES = 32 * 2**20
+_ALWAYS_FITS = MAX_VALUE_BYTES // len(r"\u0000")
 
 
 def plain(value: object) -> Json:
     """A private copy of the value, exactly as it would come back from the store."""
+    if type(value) is str and value.isascii() and len(value) < _ALWAYS_FITS:
+        return value
     try:
         encoded = to_json(value)
         if len(encoded) > MAX_VALUE_BYTES:

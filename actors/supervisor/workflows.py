@@ -1,10 +1,12 @@
 """Running a plan: each step starts the moment its own needs are met."""
 
+from itertools import repeat
+
 from shoal.actors.spec import events as ev
 from shoal.actors.spec.failure import Cause, Failure, ShoalError
 from shoal.actors.spec.plan import Plan, Step
 from shoal.actors.spec.schemas import schema_errors
-from shoal.actors.spec.templates import Allowance, evaluate, render
+from shoal.actors.spec.templates import evaluate, render, render_each
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import TaskState
 from shoal.actors.supervisor.ledger import Ledger
@@ -95,14 +97,12 @@ class Workflows:
     def _start_items(self, group: Task) -> None:
         assert group.parent and group.step and group.items is not None
         ledger, step = self._ledger, group.step
-        scope, allowance = _scope(group.parent, step), Allowance()
-        for index, item in enumerate(group.items):
-            if (name := str(index)) in group.children:
-                continue
-            try:
-                text = step.task and render(step.task, scope | {"item": item}, allowance)
-            except ShoalError as error:
-                ledger.fail(ledger.create(group, name, step.agent), error.failure)
+        due = {str(n): item for n, item in enumerate(group.items) if str(n) not in group.children}
+        scope = _scope(group.parent, step)
+        texts = render_each(step.task, scope, due.values()) if step.task else repeat(step.task)
+        for name, text in zip(due, texts, strict=False):
+            if isinstance(text, Failure):
+                ledger.fail(ledger.create(group, name, step.agent), text)
             else:
                 ledger.create(group, name, step.agent, text)
 
