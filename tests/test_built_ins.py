@@ -50,6 +50,12 @@ async def test_a_file_is_not_written_inside_another(studio):
     assert "reports is a file" in (await tools(studio, *writes)).error.message
 
 
+async def test_a_file_is_not_written_over_a_folder(studio):
+    paths = "reports/ab/c.txt", "reports/a", "reports/ab"
+    writes = [["files.write", {"path": it, "text": ""}] for it in paths]
+    assert "reports/ab is a folder" in (await tools(studio, *writes)).error.message
+
+
 async def test_an_edit_leaves_a_binary_file_alone(studio):
     edit = ["files.edit", {"path": "reports/a", "old": "", "new": "text"}]
     read = ["files.read", {"path": "reports/a"}]

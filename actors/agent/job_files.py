@@ -1,5 +1,6 @@
 """The job's files: the blackboard that all of its tasks share."""
 
+import asyncio
 from pathlib import PurePosixPath
 
 from pydantic import ValidationError
@@ -62,6 +63,12 @@ async def write(run: Run, key: str, path: str, text: str) -> int:
 
 async def _check_folders(run: Run, path: str) -> None:
     """A file inside a file could be laid out on no disk, for a command or for the caller."""
-    for folder in PurePosixPath(path).parents[:-1]:
-        if await run.kit.link.ask(GetRecords(run.job, str(folder), values=False)):
-            raise ShoalError(f"{folder} is a file, so it cannot hold {path}.", Cause.INVALID)
+    ask, folders = run.kit.link.ask, PurePosixPath(path).parents[:-1]
+    inside, *above = await asyncio.gather(
+        ask(GetRecords(run.job, values=False, prefix=f"{path}/")),
+        *(ask(GetRecords(run.job, str(folder), values=False)) for folder in folders),
+    )
+    if inside:
+        raise ShoalError(f"{path} is a folder: it holds {inside[0].key}.", Cause.INVALID)
+    if found := next(filter(None, above), None):
+        raise ShoalError(f"{found[0].key} is a file, so it cannot hold {path}.", Cause.INVALID)

@@ -202,6 +202,8 @@ class GetRecords(Query[list[Record]]):
     scope: str
     key: str | None = None
     values: bool = True
+    prefix: str = ""
+    """Without `key`, only the keys that start so."""
 
 
 @dataclass

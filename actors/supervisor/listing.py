@@ -22,6 +22,7 @@ from shoal.actors.supervisor.rows import (
     indexed,
     job_state,
     marks,
+    starting_with,
     unescape,
 )
 
@@ -29,7 +30,6 @@ MAX_PAGE = 10_000
 FEW_JOBS = 5000
 """So few are quicker to sort than to look for among all the others."""
 RUNS_AT_ONCE = 8
-LAST_CHARACTER = "\U0010ffff"
 
 Filters = dict[str, tuple[object, ...]]
 """Conditions, with their parameters."""
@@ -161,9 +161,8 @@ def _other_filters(query: ListJobs) -> Filters:
         stamp = "stamp" if query.context_id is None else "stamp + 0"
         filters[f"{stamp} >= ? AND updated >= ?"] = stamp_of(since), since
     if query.called is not None:
-        start = indexed(query.called)
         callers = "SELECT job FROM calls WHERE name >= ? AND name < ?"
-        filters[f"number IN ({callers})"] = start, start + LAST_CHARACTER
+        filters[f"number IN ({callers})"] = starting_with(indexed(query.called))
     return filters
 
 

@@ -51,6 +51,11 @@ def indexed(name: str) -> str:
     return escape(name)[:INDEXED_CHARS]
 
 
+def starting_with(prefix: str) -> tuple[str, str]:
+    """The least such text, and one past them all: a range that an index can find."""
+    return prefix, prefix + "\U0010ffff"
+
+
 def marks(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 

@@ -36,6 +36,7 @@ from shoal.actors.supervisor.rows import (
     job_row,
     job_state,
     marks,
+    starting_with,
     unescape,
 )
 from shoal.actors.supervisor.state import Job
@@ -201,7 +202,9 @@ class Store:
         value = "value" if query.values else "'null'"
         select = f"SELECT key, {value}, version FROM records WHERE scope = ?"
         if query.key is None:
-            rows = self._db.query(f"{select} ORDER BY key", escape(query.scope))
+            span = starting_with(escape(query.prefix))
+            sql = f"{select} AND key >= ? AND key < ? ORDER BY key"
+            rows = self._db.query(sql, escape(query.scope), *span)
         else:
             rows = self._db.query(f"{select} AND key = ?", escape(query.scope), escape(query.key))
         return [Record(unescape(key), from_json(value), version) for key, value, version in rows]
