@@ -2,22 +2,44 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
+from itertools import chain, islice
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from shoal.actors.spec.events import Event
 from shoal.actors.spec.failure import ShoalError, failure_of
-from shoal.actors.spec.submission import MAX_BATCH_JOBS, News, Receipt, Submission, Until
+from shoal.actors.spec.submission import (
+    MAX_BATCH_JOBS,
+    MAX_ROWS_IN_FLIGHT,
+    News,
+    Receipt,
+    Submission,
+    Until,
+)
 from shoal.actors.spec.work import JobStatus
 from shoal.wire import Wire
+
+T = TypeVar("T")
 
 MAX_BATCH_BYTES = 4 * 2**20
 
 _RECEIPTS = TypeAdapter(list[Receipt])
 _NEWS = TypeAdapter(dict[str, News])
+
+
+async def run_rows(run: Callable[[T], Awaitable[None]], rows: Iterable[T]) -> None:
+    """Many at once, though not so many that a large batch fills the memory."""
+    left = iter(rows)
+
+    async def work_from(first: T) -> None:
+        for row in chain([first], left):
+            await run(row)
+
+    await asyncio.gather(*map(work_from, islice(left, MAX_ROWS_IN_FLIGHT)))
 
 
 class Submitter:

@@ -5,7 +5,6 @@ import os
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -19,10 +18,10 @@ from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan
 from shoal.actors.spec.peers import url_mistake
 from shoal.actors.spec.queries import JobPage
-from shoal.actors.spec.submission import MAX_ROWS_IN_FLIGHT, Reply, Submission
+from shoal.actors.spec.submission import Reply, Submission
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import JobDetail, JobStatus
-from shoal.batching import Submitter, Watcher
+from shoal.batching import Submitter, Watcher, run_rows
 from shoal.serve.state_folder import LOOPBACK, StateFolder
 from shoal.wire import Wire, tls_settings
 
@@ -119,9 +118,9 @@ class Client:
         A job that fails leaves its `ShoalError` in its place.
         """
         outputs: dict[int, Json] = {}
-        left = enumerate(inputs)
 
-        async def run(index: int, item: object) -> None:
+        async def run(row: tuple[int, object]) -> None:
+            index, item = row
             words, given = (item, None) if isinstance(item, str) else (text, item)
             try:
                 job = await self.enqueue(words, to=to, input=given, **options)
@@ -129,11 +128,7 @@ class Client:
             except ShoalError as error:
                 outputs[index] = error
 
-        async def work_from(first: tuple[int, object]) -> None:
-            for index, item in chain([first], left):
-                await run(index, item)
-
-        await asyncio.gather(*map(work_from, islice(left, MAX_ROWS_IN_FLIGHT)))
+        await run_rows(run, enumerate(inputs))
         return [outputs[index] for index in range(len(outputs))]
 
     def job(self, id: str) -> "Job":

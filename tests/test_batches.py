@@ -93,7 +93,7 @@ async def test_a_batch_can_be_interrupted_and_run_again(shop, tmp_path):
 
 
 async def test_a_large_batch_has_only_some_rows_in_flight(team, tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "MAX_ROWS_IN_FLIGHT", 1)
+    monkeypatch.setattr("shoal.batching.MAX_ROWS_IN_FLIGHT", 1)
     rows = [Row(line, f"say {line}", None) for line in range(3)]
     request = {"to": "script", "files": {}, "context_id": (context := unique())}
     assert await batch.BatchRun(rows, tmp_path / "out", "", request).run(team) == {"completed": 3}

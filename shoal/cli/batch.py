@@ -1,6 +1,5 @@
 """Running a batch. Run again with the same results file, it goes on where it stopped."""
 
-import asyncio
 import json
 import uuid
 from collections import Counter
@@ -13,8 +12,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shoal.actors.spec.failure import Cause, ShoalError
-from shoal.actors.spec.submission import MAX_ROWS_IN_FLIGHT
 from shoal.actors.spec.values import Json, digest
+from shoal.batching import run_rows
 from shoal.cli.batch_file import Row
 from shoal.client import Client
 
@@ -51,15 +50,12 @@ class BatchRun:
                 "jobs", total=len(self._rows), completed=len(self._rows) - len(left)
             )
 
-            unsent = iter(left)
-
-            async def run_rows() -> None:
-                for message_id in unsent:
-                    self._done[message_id] = await self._run_row(client, message_id)
-                    bar.advance(task)
+            async def run(message_id: str) -> None:
+                self._done[message_id] = await self._run_row(client, message_id)
+                bar.advance(task)
 
             try:
-                await asyncio.gather(*(run_rows() for _ in left[:MAX_ROWS_IN_FLIGHT]))
+                await run_rows(run, left)
             finally:
                 self._save()
         return Counter(self._done[id]["state"] for id in self._rows)
