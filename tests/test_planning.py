@@ -47,7 +47,7 @@ async def test_a_goal_is_planned_run_and_combined(studio, model):
         (plan(("a", "ghost", "x")), "unknown agent 'ghost'"),
         (plan(("a", "clerk", "x", "b"), ("b", "clerk", "x", "a")), "cycle"),
         (plan(*((name, "clerk", "x") for name in "abcde")), "at most 4"),
-        (plan(("a", "clerk", "x"), ("a", "writer", "x")), "named a"),
+        (plan(("a", "clerk", "x"), ("a", "writer", "x"), ("b", "clerk", "x", "a")), "named a"),
         ("Sure! Here is a plan.", "valid dictionary"),
     ],
 )
@@ -55,6 +55,12 @@ async def test_a_wrong_plan_is_sent_back_with_the_reason(studio, model, wrong, r
     model.script = [wrong, plan(("a", "writer", "x")), "done"]
     assert (await outcome(studio, goal())).output == "done"
     assert reason in model.requests[1].messages[-1].text
+
+
+async def test_steps_may_share_a_name_that_none_needs(studio, model):
+    model.script = [plan(("a", "clerk", "add 2 3"), ("a", "clerk", "add 4 4")), "combined"]
+    assert (await outcome(studio, goal())).output == "combined"
+    assert "Result: 5" in model.requests[1].text and "Result: 8" in model.requests[1].text
 
 
 async def test_a_planners_words_are_never_a_template(studio, model):

@@ -30,6 +30,16 @@ class OutlineStep(BaseModel):
 class Outline(BaseModel):
     steps: list[OutlineStep] = Field(description="Empty if no agent fits the request.")
 
+    @model_validator(mode="after")
+    def _named_apart(self) -> Self:
+        """A name that two steps share is ambiguous only if some step needs it."""
+        needed, seen = {need for step in self.steps for need in step.needs}, set()
+        for number, step in enumerate(self.steps, 1):
+            if step.name in seen and step.name not in needed:
+                step.name = f"{step.name[:56]}_{number}"
+            seen.add(step.name)
+        return self
+
     def as_plan(self, request: str) -> Plan:
         """The request becomes a parameter, and the model's words stay text."""
         steps = {}
