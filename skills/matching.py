@@ -71,16 +71,17 @@ class Matcher:
         is_close = any(best.score - rival.score < bar.lead for rival in rivals)
         return None if is_close else best.name
 
-    def contenders(self, query: str, glosses: Sequence[str]) -> list[str | None]:
-        """Those that come close to the best, best first. None contends too, for no fit at all.
+    def contenders(self, query: str, glosses: Sequence[str]) -> list[str]:
+        """Those that fit at all and come close to the best, best first.
 
         Each gloss says in other words what one part of the query is about.
         """
         bar, own = _CONTENDING[self._by], self._scores(_readable(query))
-        parts = [(own + self._scores(_readable(it))) / 2 for it in glosses] or [own]
-        scores, names = np.insert(parts, 0, bar.score, axis=1), [None, *self._names]
-        behind = (scores.max(axis=1, keepdims=True) - scores).min(axis=0)
-        return [names[row] for row in np.argsort(behind, kind="stable") if behind[row] < bar.lead]
+        scores = np.array([(own + self._scores(_readable(it))) / 2 for it in glosses] or [own])
+        gaps = np.where(scores < bar.score, np.inf, scores.max(axis=1, keepdims=True) - scores)
+        behind = gaps.min(axis=0)
+        rows = np.argsort(behind, kind="stable")
+        return [self._names[row] for row in rows if behind[row] < bar.lead]
 
     def _scores(self, query: str) -> Floats:
         shared = self._words.scores(query)

@@ -4,12 +4,14 @@ import asyncio
 
 import pytest
 
+from shoal.actors.agent.lead.coaching import CHECK_THE_FIT
 from shoal.actors.agent.lead.memory import MAX_KEPT_PLANS
 from tests.harness import Served, copy_team, outcome
 from tests.studio import is_planner, plan
 
 pytestmark = pytest.mark.full
 PLUMBER, BAKER = "Plumber: fixes taps, pipes and drains.", "Baker: bakes bread, rolls and cakes."
+FAIR = "Stallholder: has bread and rolls, tulips and roses, cats and dogs."
 
 
 @pytest.fixture(scope="module")
@@ -33,36 +35,45 @@ def choices(request):
 
 
 async def test_a_trade_that_fits_one_agent_needs_no_plan(bazaar, model):
-    model.script = [PLUMBER]
+    model.script = [PLUMBER, "Yes."]
     assert (await outcome(bazaar, "My kitchen is under water")).output == "plumber"
     assert model.requests[0].messages[-1].text == "My kitchen is under water"
+    assert "job: Fixes taps, pipes and drains." in model.requests[1].messages[-1].text
 
 
 async def test_two_trades_are_planned_between_their_agents_alone(bazaar, model):
     both = plan(("a", "plumber", "Dry it."), ("b", "baker", "Feed us."))
-    model.script = [f"{PLUMBER}\n{BAKER}", both, "Dry and fed."]
+    model.script = [f"{PLUMBER}\n{BAKER}", "no", "yes", both, "Dry and fed."]
     assert (await outcome(bazaar, "We are wet and hungry")).output == "Dry and fed."
-    assert choices(model.requests[1]) == {"plumber", "baker"}
+    assert choices(model.requests[3]) == {"plumber", "baker"}
 
 
-async def test_a_trade_that_nobody_has_is_not_forced_on_anyone(bazaar, model):
-    model.script = [
-        "Astronomer: studies stars.",
-        "Vintner: sells wine.",
-        plan(("a", "nobody", "x")),
-    ]
-    for request in ("How far is Vega?", "Is this Merlot any good?"):
-        [question] = (await outcome(bazaar, request)).questions
-        assert "No agent seems to fit" in question.text
-    assert choices(model.requests[2]) == {"nobody", "florist"}
-    assert steps_allowed(model.requests[2])["maxItems"] == 1
+@pytest.mark.parametrize(
+    "script",
+    [
+        ["Nobody: it asks for no work."],
+        ["Astronomer: studies stars."],
+        [PLUMBER, "no"],
+        [f"{PLUMBER}\n{BAKER}", "no", "no"],
+    ],
+)
+async def test_a_request_that_fits_nobody_is_forced_on_nobody(bazaar, model, script):
+    model.script = list(script)
+    [question] = (await outcome(bazaar, "How far is Vega?")).questions
+    assert "No agent seems to fit" in question.text
+    assert len(model.requests) == len(script)
 
 
-@pytest.mark.parametrize(("verdict", "state"), [("yes", "completed"), ("no", "input-required")])
-async def test_a_doubtful_choice_is_checked(bazaar, model, verdict, state):
-    model.script = ["Vintner: sells wine.", plan(("a", "florist", "x")), f"Wine. Job: {verdict}"]
-    assert (await outcome(bazaar, f"Is this Merlot any good, {verdict}?")).state == state
-    assert "Job: Sells tulips and roses." in model.requests[2].messages[-1].text
+async def test_the_model_chooses_among_those_that_it_finds_fit(bazaar, model):
+    def script(request):
+        if request.system == CHECK_THE_FIT:
+            return "no" if "job: Bakes" in request.messages[-1].text else "yes"
+        return plan(("a", "vet", "x")) if is_planner(request) else FAIR
+
+    model.script = script
+    assert (await outcome(bazaar, "Something for the fair")).output == "vet"
+    assert choices(model.requests[-1]) == {"florist", "vet"}
+    assert steps_allowed(model.requests[-1])["maxItems"] == 1
 
 
 async def test_a_request_with_no_text_is_routed_by_its_input(bazaar, model):
@@ -78,6 +89,8 @@ async def test_much_routing_crowds_out_no_real_plan(bazaar, model):
     def script(request):
         if is_planner(request):
             return both
+        if request.system == CHECK_THE_FIT:
+            return "yes"
         return f"{PLUMBER}\n{BAKER}" if "damp" in request.messages[-1].text else PLUMBER
 
     model.script = script

@@ -123,12 +123,7 @@ class Planner:
         if len(choices) == 1 and not setback:
             return Outline(steps=[OutlineStep(agent=choices[0], name="only", task=self._request)])
         prompt = await self._prompt(key, choices, is_single and not setback, setback)
-        outline = await self._valid_outline(key, prompt)
-        if is_single and NOBODY in choices and len(outline.steps) == 1 and not self._history:
-            description = self._roster.offerings[outline.steps[0].agent].description
-            if not await coaching.fits(self._run, f"#{key}", description, self._request):
-                return Outline(steps=[])
-        return outline
+        return await self._valid_outline(key, prompt)
 
     async def _valid_outline(self, key: str, prompt: Prompt) -> Outline:
         for attempt in range(TRIES):

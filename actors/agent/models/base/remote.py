@@ -63,7 +63,9 @@ class RemoteModel(ABC):
         client = self.open_client(
             api_key=self._key or "unused",  # Given none, a client looks in the environment.
             base_url=url or None,
-            http_client=httpx2.AsyncClient(transport=httpx2.AsyncBaseTransport()),  # it sends nothing
+            http_client=httpx2.AsyncClient(
+                transport=httpx2.AsyncBaseTransport()
+            ),  # it sends nothing
         )
         base = httpx2.URL(url) if url else client.base_url
         self.host = base.host
