@@ -1,6 +1,7 @@
 """The supervisor's end of every link: sessions, group commit, and the clock."""
 
 import asyncio
+import gc
 import logging
 import random
 import time
@@ -141,11 +142,14 @@ class Switchboard:
 
     def _load(self) -> None:
         began = time.process_time()
+        gc.disable()  # nothing that is read is garbage, and looking for some doubles the time
         try:
             supervisor = Supervisor(self._team, self._store, time.time(), random.getrandbits(32))
         except Exception as error:
             self._start_over(error)
             return
+        finally:
+            gc.enable()
         self._supervisor, self._load_s = supervisor, time.process_time() - began
         for peer in [peer for peer, session in self.sessions.items() if session.unheard_watches]:
             self._hang_up(peer)  # it sets them again
