@@ -5,7 +5,6 @@ import uuid
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,18 +17,8 @@ from shoal.actors.spec.values import Json
 from shoal.serve.site import RaySite
 
 PROGRESS_EVERY_S = 0.1
-"""A call that is quicker than this costs no second trip to the host."""
+"""One trip to the host fetches the reports of all of a replica's calls."""
 MAX_UNREAD_REPORTS = 20
-
-
-@dataclass
-class _Progress:
-    reports: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_UNREAD_REPORTS))
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def add(self, report: str) -> None:
-        self.reports.append(report)
-        self.changed.set()
 
 
 class ServerHost:
@@ -40,7 +29,7 @@ class ServerHost:
 
         site.enter("mcp")
         self._servers = McpServers(site.team.servers, site.team.folder)
-        self._calls: dict[str, _Progress] = {}
+        self._reports: dict[str, deque[str]] = {}
 
     async def invoke(self, method: str, *args: Any, **kwargs: Any) -> Any:
         return await getattr(self._servers, method)(*args, **kwargs)
@@ -50,20 +39,17 @@ class ServerHost:
             await self._servers.list_tools(server)
 
     async def call_tool(self, ticket: str, *args: Any) -> McpResult:
-        progress = self._calls[ticket] = _Progress()
+        reports = self._reports[ticket] = deque(maxlen=MAX_UNREAD_REPORTS)
         try:
-            result: McpResult = await self.invoke("call_tool", *args, on_progress=progress.add)
+            result: McpResult = await self.invoke("call_tool", *args, on_progress=reports.append)
             return result
         finally:
-            self._calls.pop(ticket).changed.set()
+            del self._reports[ticket]
 
-    async def progress(self, ticket: str) -> list[str]:
-        """Waits for a call's next reports, or its end."""
-        if (progress := self._calls.get(ticket)) is None:
-            return []
-        await progress.changed.wait()
-        progress.changed.clear()
-        return [progress.reports.popleft() for _ in range(len(progress.reports))]
+    async def progress(self, tickets: list[str]) -> list[tuple[str, str]]:
+        """Takes these calls' unread reports."""
+        unread = ((ticket, self._reports[ticket]) for ticket in tickets if ticket in self._reports)
+        return [(ticket, reports.popleft()) for ticket, reports in unread for _ in list(reports)]
 
 
 class SharedServers:
@@ -72,6 +58,8 @@ class SharedServers:
     def __init__(self, site: RaySite) -> None:
         self.host = site.shared(ServerHost, "mcp")
         self._was_lost = False
+        self._listeners: dict[str, Callable[[str], None]] = {}
+        self._relaying: asyncio.Task[None] | None = None
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
         return partial(self._read, method)
@@ -89,7 +77,10 @@ class SharedServers:
             await self._read("list_tools", server)
         ticket = uuid.uuid4().hex
         call = self.host.call_tool.remote(ticket, server, tool, arguments, meta, answers)
-        relay = asyncio.create_task(self._relay(ticket, on_progress)) if on_progress else None
+        if on_progress:
+            self._listeners[ticket] = on_progress
+            if self._relaying is None or self._relaying.done():
+                self._relaying = asyncio.create_task(self._relay())
         try:
             result: McpResult = await self._reply(call, Cause.INTERRUPTED)
             return result
@@ -97,15 +88,15 @@ class SharedServers:
             ray.cancel(call)
             raise
         finally:
-            if relay:
-                relay.cancel()
+            self._listeners.pop(ticket, None)
 
-    async def _relay(self, ticket: str, on_progress: Callable[[str], None]) -> None:
-        with suppress(RayError):  # the call itself reports it
-            while True:
-                await asyncio.sleep(PROGRESS_EVERY_S)
-                for report in await self.host.progress.remote(ticket):
-                    on_progress(report)
+    async def _relay(self) -> None:
+        while self._listeners:
+            await asyncio.sleep(PROGRESS_EVERY_S)
+            with suppress(RayError):  # the calls themselves report it
+                for ticket, report in await self.host.progress.remote(list(self._listeners)):
+                    if listener := self._listeners.get(ticket):
+                        listener(report)
 
     async def _read(self, method: str, *args: Any, **kwargs: Any) -> Any:
         reply = self.host.invoke.remote(method, *args, **kwargs)
