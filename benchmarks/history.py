@@ -1,12 +1,15 @@
 """A long queue and a long history, against an empty store.
 
 Jobs that never end hold the team's places while a queue is built, listed and restarted. Throughput
-is the pace at which the queue's head drains once they are cancelled.
+is the pace at which the queue's head drains once they are cancelled. A second team, on an empty
+store, takes turns with the first, since a machine's speed drifts over minutes.
 """
 
 import asyncio
 import math
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from itertools import pairwise
 
 from benchmarks.doors import session
@@ -32,8 +35,6 @@ SPARE_HOLDERS = PAGE
 """A holder does end each minute and at each restart, and one of these takes its place."""
 TASKS_A_JOB = len(DIAMOND) + 1
 
-Figures = dict[str, list[float]]
-
 
 class History:
     def __init__(self, stage: Stage, cluster: Cluster) -> None:
@@ -43,21 +44,33 @@ class History:
         # A whole number of turns of the places, since jobs that start together end together.
         self.window = 2 * stage.size.diamonds
         self.timed_jobs = (stage.size.repeats + 2) * self.window
+        self._holders: list[Job] = []
+        self._queue: list[Job] = []
 
-    async def figures(self, queued: int = 0) -> Figures:
-        """With this many jobs in the queue. They have all finished afterwards."""
-        holders = await self._submit("stuck", self.size.diamonds + SPARE_HOLDERS)
-        jobs = await self._submit("diamond", max(0, queued - SPARE_HOLDERS))
-        listing = [1000 * it for it in await seconds(self._list, LISTINGS)]
-        restart = [await self._restart() for _ in range(self.size.peer_repeats)]
-        jobs += await self._submit("diamond", max(0, self.timed_jobs - len(jobs)))
+    async def hold(self, queued: int) -> None:
+        self._holders = await self._submit("stuck", self.size.diamonds + SPARE_HOLDERS)
+        self._queue = await self._submit("diamond", max(0, queued - SPARE_HOLDERS))
+
+    async def listing(self) -> list[float]:
+        return [1000 * it for it in await seconds(self._list, LISTINGS)]
+
+    async def restart(self) -> list[float]:
+        await asyncio.to_thread(self.cluster.served.stop)
+        start = time.perf_counter()
+        await asyncio.to_thread(self.cluster.served.start)
+        await self._list()
+        return [time.perf_counter() - start]
+
+    async def throughput(self) -> list[float]:
+        """Lets the queue go."""
+        self._queue += await self._submit("diamond", max(0, self.timed_jobs - len(self._queue)))
         waiting = await self.cluster.client.jobs(state="queued", to="diamond", counted=True)
-        verify(waiting.total, len(jobs))
-        throughput = await self._drain(holders, jobs[: self.timed_jobs])
-        await self._collect(jobs[self.timed_jobs :])
-        return {"throughput": throughput, "listing": listing, "restart": restart}
+        verify(waiting.total, len(self._queue))
+        timed, self._queue = self._queue[: self.timed_jobs], self._queue[self.timed_jobs :]
+        return await self._drain(self._holders, timed)
 
     async def fill(self, tasks: int) -> None:
+        await self._collect(self._queue)
         while (left := math.ceil(tasks / TASKS_A_JOB) - self.finished_jobs) > 0:
             await self._collect(await self._submit("diamond", min(left, CHUNK)))
 
@@ -79,13 +92,6 @@ class History:
     async def _list(self) -> None:
         verify(len((await self.cluster.client.jobs(limit=PAGE)).jobs), PAGE)
 
-    async def _restart(self) -> float:
-        await asyncio.to_thread(self.cluster.served.stop)
-        start = time.perf_counter()
-        await asyncio.to_thread(self.cluster.served.start)
-        await self._list()
-        return time.perf_counter() - start
-
     async def _drain(self, holders: list[Job], jobs: list[Job]) -> list[float]:
         """Steps a second in each window but the first and the last."""
         starts = range(0, len(jobs), self.window)
@@ -104,15 +110,25 @@ class History:
 
 async def alone(stage: Stage) -> None:
     size = stage.size
-    async with cluster_of(team_in(stage, "history", {"JOBS": str(size.diamonds)})) as cluster:
-        history = History(stage, cluster)
-        async with asyncio.timeout(5 * LIMIT_S):  # each part builds on the one before
-            empty = await history.figures()
-            _record(QUEUED, await history.figures(size.queued), empty)
-            await history.fill(size.finished)
-            _record(FINISHED, await history.figures(), empty)
+    # Each part builds on the one before.
+    async with _history(stage, "history") as full, asyncio.timeout(5 * LIMIT_S):
+        async with _history(stage, "empty") as empty:
+            await _compare(QUEUED, full, empty, size.queued)
+        await full.fill(size.finished)
+        async with _history(stage, "empty-again") as empty:
+            await _compare(FINISHED, full, empty, queued=0)
 
 
-def _record(rows: dict[str, Row], figures: Figures, empty: Figures) -> None:
-    for name, row in rows.items():
-        row.samples = {SHOAL: figures[name], EMPTY: empty[name]}
+@asynccontextmanager
+async def _history(stage: Stage, name: str) -> AsyncIterator[History]:
+    async with cluster_of(team_in(stage, name, {"JOBS": str(stage.size.diamonds)})) as cluster:
+        yield History(stage, cluster)
+
+
+async def _compare(rows: dict[str, Row], full: History, empty: History, queued: int) -> None:
+    await full.hold(queued)
+    await empty.hold(0)
+    # The full one drains last, since it may go on for minutes.
+    for measure in [*["restart", "listing"] * full.size.peer_repeats, "throughput"]:
+        for name, history in ((EMPTY, empty), (SHOAL, full)):
+            rows[measure].samples.setdefault(name, []).extend(await getattr(history, measure)())
