@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partialmethod
 from pathlib import Path
 
 import psutil
@@ -53,7 +54,10 @@ def settle_ray(settings: dict[str, str]) -> None:
 def embedded_ray() -> Iterator[None]:
     settle_ray(QUIET | ONE_MACHINE)
     import ray
+    from ray._private.parameter import RayParams
 
+    # Where another team has the usual port, Ray tries it for three seconds before it goes on.
+    RayParams.__init__ = partialmethod(RayParams.__init__, dashboard_agent_listen_port=0)  # type: ignore[assignment, method-assign]
     # Short, since the paths of Ray's sockets have a limit.
     scratch = Path(tempfile.mkdtemp(prefix="shoal-", dir="/tmp" if os.name == "posix" else None))
     try:
