@@ -16,7 +16,10 @@ from shoal.actors.spec.team import PLAN
 from shoal.actors.spec.values import Json, as_text, plain
 from shoal.actors.spec.work import Call, TaskState
 
-COMBINE = "Answer the request from the results of its steps. Keep their facts and figures exact."
+COMBINE = (
+    "Answer the request from the results of its steps. Keep their facts and figures exact."
+    " Write only the answer."
+)
 
 
 class Project:
