@@ -1,7 +1,7 @@
 """Sandboxed Jinja over `text`, `input`, `needs` and `item`."""
 
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ MAX_TEMPLATE_CHARS = 200_000
 MAX_RENDER_CPU_S = 5
 MAX_RENDERED_CHARS = 256 * 2**20
 _KEPT = 16_384
+_VIEWS = (range, KeysView, ValuesView, ItemsView)
 
 Scope = Mapping[str, Json]
 
@@ -52,7 +53,9 @@ def _metered() -> Iterator[None]:
 def _defined(value: object) -> Json:
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
-    return plain(list(value) if isinstance(value, range | MappingView) else value)
+    if not isinstance(value, str) and isinstance(value, _VIEWS):  # which is slow to tell
+        value = list(value)
+    return plain(value)
 
 
 @pass_context  # which keeps Jinja from calling it while compiling
