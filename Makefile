@@ -15,8 +15,7 @@ demo: .venv/.runtime
 test: .venv/.dev
 	$(PYTEST) -m "not full"
 
-test-full: .venv/.peers
-	npm install --silent --no-package-lock --prefix tests/node
+test-full: .venv/.peers tests/node/node_modules/.installed
 	$(PYTEST) -m full
 
 lint: .venv/.dev
@@ -46,4 +45,9 @@ $(BIN)/uv:
 
 .venv/.peers: .venv/.dev
 	$(INSTALL) --group peers
+	touch $@
+
+tests/node/node_modules/.installed: tests/node/package.json
+	rm -rf $(@D)
+	npm install --silent --no-package-lock --prefix tests/node
 	touch $@
