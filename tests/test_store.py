@@ -140,6 +140,14 @@ def test_a_record_is_written_only_at_the_expected_version(desk):
         q.PutRecord("notes", longest * 2, 1)
 
 
+def test_records_are_listed_whole_or_by_prefix(desk):
+    keys = ["a", "a/b", "a0", "\U0010ffff"]
+    for key in keys:
+        desk.ask(q.PutRecord("notes", key, 1))
+    assert [it.key for it in desk.ask(q.GetRecords("notes"))] == keys
+    assert [it.key for it in desk.ask(q.GetRecords("notes", prefix="a/"))] == ["a/b"]
+
+
 def test_pruning_leaves_nothing_of_a_finished_job_and_all_of_a_live_one(desk):
     def sizes():
         tables = contents(desk.database)

@@ -201,12 +201,14 @@ class Store:
     def records(self, query: GetRecords) -> list[Record]:
         value = "value" if query.values else "'null'"
         select = f"SELECT key, {value}, version FROM records WHERE scope = ?"
-        if query.key is None:
+        scope = escape(query.scope)
+        if query.key is not None:
+            rows = self._db.query(f"{select} AND key = ?", scope, escape(query.key))
+        elif query.prefix:
             span = starting_with(escape(query.prefix))
-            sql = f"{select} AND key >= ? AND key < ? ORDER BY key"
-            rows = self._db.query(sql, escape(query.scope), *span)
+            rows = self._db.query(f"{select} AND key >= ? AND key < ? ORDER BY key", scope, *span)
         else:
-            rows = self._db.query(f"{select} AND key = ?", escape(query.scope), escape(query.key))
+            rows = self._db.query(f"{select} ORDER BY key", scope)
         return [Record(unescape(key), from_json(value), version) for key, value, version in rows]
 
     def close(self) -> None:
