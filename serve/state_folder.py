@@ -13,9 +13,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from shoal.actors.spec.failure import Cause, ShoalError
+from shoal.actors.spec.peers import LOOPBACK
 
 STATE_FOLDER = ".shoal"
-LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 
 
 class Server(BaseModel):

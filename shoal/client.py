@@ -16,13 +16,13 @@ from shoal.actors.spec.events import Event
 from shoal.actors.spec.failure import Cause, ShoalError
 from shoal.actors.spec.files import File, JobPath
 from shoal.actors.spec.outline import KeptPlan
-from shoal.actors.spec.peers import url_mistake
+from shoal.actors.spec.peers import LOOPBACK, url_mistake
 from shoal.actors.spec.queries import JobPage
 from shoal.actors.spec.submission import Reply, Submission
 from shoal.actors.spec.values import Json, plain
 from shoal.actors.spec.work import JobDetail, JobStatus
 from shoal.batching import Submitter, Watcher, run_rows
-from shoal.serve.state_folder import LOOPBACK, StateFolder
+from shoal.serve.state_folder import StateFolder
 from shoal.wire import Wire, tls_settings
 
 PATIENCE_S = 30

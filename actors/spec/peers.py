@@ -16,6 +16,7 @@ SCHEMAS = "urn:shoal:schemas:1"
 """A card's extension: each skill's input and output schemas."""
 DEDUPLICATES = "urn:shoal:deduplicates:1"
 """A card's extension: the same message sent twice makes one task."""
+LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 
 
 def post_of(name: str) -> str:

@@ -142,7 +142,7 @@ class Switchboard:
 
     def _load(self) -> None:
         began = time.process_time()
-        gc.disable()  # nothing that is read is garbage, and looking for some doubles the time
+        gc.disable()  # nothing that is read is garbage, and a long queue is slow to search
         try:
             supervisor = Supervisor(self._team, self._store, time.time(), random.getrandbits(32))
         except Exception as error:

@@ -9,8 +9,8 @@ import httpx2
 from yarl import URL
 
 from shoal.actors.spec.models import Timeouts
+from shoal.actors.spec.peers import LOOPBACK
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _IDLE_S = 4
 """Self-hosted servers commonly close a connection after five idle seconds."""
 _VENDORS_IDLE_S = 30
@@ -53,6 +53,6 @@ def _proxy_for(url: URL) -> str | None:
     """aiohttp's `trust_env` would look on a thread at every request, and send what .netrc holds."""
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or url.host in _LOOPBACK or proxy_bypass(f"{url.host}:{url.port}"):
+    if not proxy or url.host in LOOPBACK or proxy_bypass(f"{url.host}:{url.port}"):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

@@ -57,17 +57,15 @@ class RemoteModel(ABC):
         self.past_replies = Translations(self.translate)
         self._refused_schemas: set[str] = set()
         url = spec.base_url or os.environ.get(f"{spec.vendor.upper()}_BASE_URL")
-        if url:
-            _check_address(url, spec)
+        given = _checked_url(url, spec) if url else None
         self._key = spec.find_key()
+        unconnected = httpx2.AsyncClient(transport=httpx2.AsyncBaseTransport())
         client = self.open_client(
             api_key=self._key or "unused",  # Given none, a client looks in the environment.
             base_url=url or None,
-            http_client=httpx2.AsyncClient(
-                transport=httpx2.AsyncBaseTransport()
-            ),  # it sends nothing
+            http_client=unconnected,
         )
-        base = httpx2.URL(url) if url else client.base_url
+        base = given or client.base_url
         self.host = base.host
         folder = base.path.rstrip("/").removesuffix(self.path)
         if self.path.startswith("/v1/"):
@@ -226,15 +224,14 @@ class RemoteModel(ABC):
         return neutral
 
 
-def _check_address(url: str, spec: ModelSpec) -> None:
+def _checked_url(url: str, spec: ModelSpec) -> httpx2.URL:
     try:
         parts = urlsplit(url)
         if parts.username is not None:
             advice = "may hold no user or password; use `api_key`"
             raise ShoalError(f"The `base_url` of {spec.use} {advice}.", Cause.INVALID)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            httpx2.URL(url)
-            return
+            return httpx2.URL(url)
     except (ValueError, httpx2.InvalidURL):
         pass
     advice = "must be a URL such as http://localhost:8000/v1"
